@@ -1,0 +1,254 @@
+//! The RESP encoder.
+
+use std::fmt::{self, Display};
+use std::io::Write;
+
+use super::{Arg, Args};
+use crate::error::{Error, Result};
+
+/// An argument of this many bytes is worth sending from where it is.
+const LARGE: usize = 64 << 10;
+
+/// What to do with large arguments while a command is encoded.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Large {
+    Copy,
+    /// Leave an empty argument in its place: [`write_command_streaming`] will send it.
+    Skip,
+}
+
+/// Appends a command to `buffer`, and tells whether it skipped a large argument. After a failure
+/// or a panic the caller must drop what was appended.
+#[inline]
+pub(crate) fn write_command(
+    buffer: &mut Vec<u8>,
+    name: &str,
+    args: &(impl Args + ?Sized),
+    large: Large,
+) -> Result<bool> {
+    let start = buffer.len();
+    buffer.extend_from_slice(b"*0\r\n");
+    push_bulk(buffer, name.as_bytes());
+    let mut out = ArgsWriter::new(buffer, large);
+    args.write_args(&mut out)?;
+    let Progress { count, skipped, .. } = out.progress;
+    match count + 1 {
+        words @ 1..=9 => buffer[start + 1] += words as u8,
+        words => {
+            drop(buffer.splice(start + 1..start + 2, itoa::Buffer::new().format(words).bytes()))
+        }
+    }
+    Ok(skipped)
+}
+
+/// Sends a command of `words` words to `sink` without copying its large arguments.
+///
+/// The last bytes go only once all is well, so after a failure the server is left with half a
+/// command, which it never runs.
+pub(crate) fn write_command_streaming(
+    buffer: &mut Vec<u8>,
+    name: &str,
+    args: &dyn Args,
+    words: usize,
+    sink: &mut (dyn Write + 'static),
+) -> Result<()> {
+    push_header(buffer, b'*', words);
+    push_bulk(buffer, name.as_bytes());
+    let mut out = ArgsWriter::new(buffer, Large::Copy);
+    out.sink = Some(&mut *sink);
+    out.progress.expected = words - 1;
+    args.write_args(&mut out)?;
+    if let Some(failure) = out.progress.failure {
+        return Err(failure);
+    }
+    if out.progress.count != words - 1 {
+        return Err(count_changed());
+    }
+    Ok(sink.write_all(buffer)?)
+}
+
+fn count_changed() -> Error {
+    Error::misuse("the number of arguments changed when they were written a second time")
+}
+
+#[inline]
+fn push_header(buffer: &mut Vec<u8>, marker: u8, length: usize) {
+    let digit = |n: usize| b'0' + n as u8;
+    match length {
+        0..=9 => buffer.extend_from_slice(&[marker, digit(length), b'\r', b'\n']),
+        10..=99 => buffer.extend_from_slice(&[
+            marker,
+            digit(length / 10),
+            digit(length % 10),
+            b'\r',
+            b'\n',
+        ]),
+        _ => {
+            buffer.push(marker);
+            buffer.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+            buffer.extend_from_slice(b"\r\n");
+        }
+    }
+}
+
+#[inline]
+fn push_bulk(buffer: &mut Vec<u8>, bytes: &[u8]) {
+    push_header(buffer, b'$', bytes.len());
+    buffer.extend_from_slice(bytes);
+    buffer.extend_from_slice(b"\r\n");
+}
+
+struct Progress {
+    count: usize,
+    large: Large,
+    skipped: bool,
+    /// While streaming: how many arguments the header has promised.
+    expected: usize,
+    /// While streaming: kept here too, in case an `Args` swallows it.
+    failure: Option<Error>,
+}
+
+/// Takes the arguments of one command, in [`Args::write_args`].
+pub struct ArgsWriter<'a> {
+    buffer: &'a mut Vec<u8>,
+    sink: Option<&'a mut (dyn Write + 'static)>,
+    progress: Progress,
+}
+
+impl<'a> ArgsWriter<'a> {
+    #[inline]
+    pub(super) fn new(buffer: &'a mut Vec<u8>, large: Large) -> Self {
+        let progress = Progress { count: 0, large, skipped: false, expected: 0, failure: None };
+        Self { buffer, sink: None, progress }
+    }
+
+    /// Adds one argument.
+    #[inline]
+    pub fn arg(&mut self, arg: &(impl Arg + ?Sized)) -> Result<()> {
+        let before = self.progress.count;
+        arg.write_arg(ArgWriter {
+            buffer: self.buffer,
+            sink: self.sink.as_deref_mut(),
+            progress: &mut self.progress,
+        })?;
+        if self.progress.count == before {
+            return Err(Error::misuse("an `Arg` returned without writing its value"));
+        }
+        Ok(())
+    }
+
+    /// Adds any number of arguments.
+    #[inline]
+    pub fn args(&mut self, args: &(impl Args + ?Sized)) -> Result<()> {
+        args.write_args(self)
+    }
+
+    /// How many arguments have been added.
+    pub(crate) fn count(&self) -> usize {
+        self.progress.count
+    }
+
+    /// Adds `args` after the number of groups of `width` in them, as `numkeys` wants.
+    pub(crate) fn counted(&mut self, args: &(impl Args + ?Sized), width: usize) -> Result<()> {
+        let start = self.buffer.len();
+        let mut group = ArgsWriter::new(self.buffer, Large::Copy);
+        let written = args.write_args(&mut group).map(|()| group.count());
+        let count = written.inspect_err(|_| self.buffer.truncate(start))?;
+        let end = self.buffer.len();
+        push_bulk(self.buffer, itoa::Buffer::new().format(count / width).as_bytes());
+        let added = self.buffer.len() - end;
+        self.buffer[start..].rotate_right(added);
+        self.progress.count += count + 1;
+        Ok(())
+    }
+}
+
+/// Takes one value, in [`Arg::write_arg`].
+pub struct ArgWriter<'a> {
+    buffer: &'a mut Vec<u8>,
+    sink: Option<&'a mut (dyn Write + 'static)>,
+    progress: &'a mut Progress,
+}
+
+impl ArgWriter<'_> {
+    /// Makes these bytes the argument.
+    #[inline]
+    pub fn bytes(self, bytes: &[u8]) -> Result<()> {
+        if bytes.len() >= LARGE {
+            return self.large_bytes(bytes);
+        }
+        push_bulk(self.buffer, bytes);
+        self.progress.count += 1;
+        Ok(())
+    }
+
+    /// Makes the `Display` form of `value` the argument.
+    pub fn display(self, value: impl Display) -> Result<()> {
+        self.build(|buffer| {
+            fmt::write(&mut Text(buffer), format_args!("{value}")).map_err(Error::conversion)
+        })
+    }
+
+    /// Makes whatever `fill` appends the argument.
+    pub(crate) fn build(self, fill: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+        let start = self.buffer.len();
+        fill(self.buffer).inspect_err(|_| self.buffer.truncate(start))?;
+        let end = self.buffer.len();
+        push_header(self.buffer, b'$', end - start);
+        let header = self.buffer.len() - end;
+        self.buffer[start..].rotate_right(header);
+        self.buffer.extend_from_slice(b"\r\n");
+        self.progress.count += 1;
+        Ok(())
+    }
+
+    fn large_bytes(self, bytes: &[u8]) -> Result<()> {
+        let Self { buffer, sink, progress } = self;
+        progress.count += 1;
+        match sink {
+            None if progress.large == Large::Skip => {
+                progress.skipped = true;
+                push_bulk(buffer, b"");
+            }
+            None => {
+                // Exactly enough, or the line end would double a huge buffer.
+                buffer.reserve(bytes.len() + 32);
+                push_bulk(buffer, bytes);
+            }
+            Some(_) if progress.count > progress.expected => {
+                progress.failure = Some(count_changed());
+            }
+            Some(sink) if progress.failure.is_none() => {
+                push_header(buffer, b'$', bytes.len());
+                let sent = sink.write_all(buffer).and_then(|()| sink.write_all(bytes));
+                progress.failure = sent.err().map(Error::from);
+                buffer.clear();
+                buffer.extend_from_slice(b"\r\n");
+            }
+            Some(_) => {}
+        }
+        progress.failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+/// Lets a failing `Display` be an error, where `io::Write::write_fmt` would panic.
+struct Text<'a>(&'a mut Vec<u8>);
+
+impl fmt::Write for Text<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.extend_from_slice(text.as_bytes());
+        Ok(())
+    }
+}
+
+impl fmt::Debug for ArgsWriter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ArgsWriter").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ArgWriter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ArgWriter").finish_non_exhaustive()
+    }
+}

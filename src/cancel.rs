@@ -1,0 +1,95 @@
+//! Ending waits from another thread.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::sync::lock;
+
+/// Gets a blocked thread moving again.
+pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
+
+/// A signal that ends, from any thread, the calls and pool waits that were given a clone of it.
+///
+/// It can't be reset. Pass it to [`Client::with_cancel`](crate::Client::with_cancel) or
+/// [`Pool::get_cancellable`](crate::Pool::get_cancellable).
+///
+/// ```
+/// # let server = testbed::Server::start();
+/// # let mut conn = redial::dial(server.url())?;
+/// use redial::{ErrorKind, prelude::*};
+///
+/// let shutdown = Cancel::new();
+/// let worker = std::thread::spawn({
+///     let shutdown = shutdown.clone();
+///     move || conn.with_cancel(&shutdown).call::<Value>("BLPOP", ("jobs", 0))
+/// });
+/// shutdown.cancel();
+/// assert_eq!(worker.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), redial::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Cancel(Arc<Signal>);
+
+#[derive(Default)]
+struct Signal {
+    cancelled: AtomicBool,
+    watchers: Mutex<Watchers>,
+}
+
+#[derive(Default)]
+struct Watchers {
+    next_id: u64,
+    wakers: HashMap<u64, Waker>,
+}
+
+impl Cancel {
+    /// A signal that has not been given yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives the signal. Calls in progress return
+    /// [`Cancelled`](crate::ErrorKind::Cancelled), and later ones send nothing.
+    pub fn cancel(&self) {
+        self.0.cancelled.store(true, Ordering::SeqCst);
+        // Waking under the lock means that no waker runs once its `Watch` is gone.
+        for (_, wake) in lock(&self.0.watchers).wakers.drain() {
+            wake();
+        }
+    }
+
+    /// Whether the signal has been given.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.cancelled.load(Ordering::SeqCst)
+    }
+
+    /// Runs `wake` if the signal is given while the `Watch` lives. Check
+    /// [`is_cancelled`](Self::is_cancelled) afterwards: an earlier signal does not run it.
+    pub(crate) fn watch(&self, wake: Waker) -> Watch {
+        let mut watchers = lock(&self.0.watchers);
+        let id = watchers.next_id;
+        watchers.next_id += 1;
+        watchers.wakers.insert(id, wake);
+        Watch { cancel: self.clone(), id }
+    }
+}
+
+impl fmt::Debug for Cancel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cancel").field("cancelled", &self.is_cancelled()).finish()
+    }
+}
+
+/// Keeps a waker registered with a [`Cancel`].
+pub(crate) struct Watch {
+    cancel: Cancel,
+    id: u64,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        lock(&self.cancel.0.watchers).wakers.remove(&self.id);
+    }
+}

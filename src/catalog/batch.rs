@@ -1,0 +1,78 @@
+//! Commands that have been encoded and not yet sent.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use super::Command;
+use crate::args::{Args, Large, write_command};
+use crate::buffer::Thrift;
+use crate::error::Result;
+
+pub(crate) static MULTI: LazyLock<Batch> = LazyLock::new(|| Batch::bare("MULTI"));
+pub(crate) static EXEC: LazyLock<Batch> = LazyLock::new(|| Batch::bare("EXEC"));
+
+/// Encoded commands, back to back.
+#[derive(Debug, Default)]
+pub(crate) struct Batch {
+    /// A `push` that failed or panicked leaves bytes past the last end.
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    commands: Vec<Command>,
+    thrift: Thrift,
+}
+
+impl Batch {
+    /// One command of our own, without arguments.
+    pub fn bare(name: &'static str) -> Self {
+        let mut batch = Self::default();
+        batch.push(name, &()).expect("a known command without arguments can be encoded");
+        batch
+    }
+
+    /// Adds a command that gets exactly one reply, or nothing if that fails.
+    #[inline]
+    pub fn push(&mut self, name: &str, args: &(impl Args + ?Sized)) -> Result<Command> {
+        let start = self.end();
+        self.bytes.truncate(start);
+        write_command(&mut self.bytes, name, args, Large::Copy)?;
+        let command = Command::identify(name, &self.bytes[start..])?.require_one_reply()?;
+        self.ends.push(self.bytes.len());
+        self.commands.push(command);
+        Ok(command)
+    }
+
+    #[inline]
+    fn end(&self) -> usize {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.commands.len()
+    }
+
+    #[inline]
+    pub fn commands(&self) -> &[Command] {
+        &self.commands
+    }
+
+    /// The bytes of the commands in `range`.
+    #[inline]
+    pub fn encoded(&self, range: Range<usize>) -> &[u8] {
+        let offset = |index: usize| index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.bytes[offset(range.start)..offset(range.end)]
+    }
+
+    /// Empties the batch and keeps all of its memory.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+        self.commands.clear();
+    }
+
+    /// Empties the batch and keeps a modest amount of memory.
+    pub fn recycle(&mut self) {
+        self.thrift.clear(&mut self.bytes);
+        self.clear();
+    }
+}

@@ -1,0 +1,91 @@
+//! What the client knows about commands: which change a connection, which block, which only
+//! read, and where their keys are.
+
+mod batch;
+mod spec;
+mod table;
+
+use std::time::Duration;
+
+pub(crate) use batch::{Batch, EXEC, MULTI};
+pub(crate) use spec::{Effect, Spec};
+
+use crate::args::Words;
+use crate::error::{Error, Result};
+use spec::BlockTime;
+
+/// What matters about one command once it has been encoded.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Command {
+    pub spec: &'static Spec,
+    /// How long it may block for. 0 is not at all, and `u64::MAX` is for ever.
+    block_millis: u64,
+}
+
+impl Command {
+    /// Looks up the command that is called `name` and is encoded as `encoded`.
+    #[inline]
+    pub fn identify(name: &str, encoded: &[u8]) -> Result<Self> {
+        match table::find(name.as_bytes(), None) {
+            Some(spec) if spec.is_simple() => Ok(Self { spec, block_millis: 0 }),
+            Some(spec) => Ok(Self::with_arguments(spec, Words::new(encoded))),
+            // A server compares names as C strings, so it may see a known name in an odd one.
+            None if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                Err(Error::misuse(
+                    "a command name is one word: pass a subcommand and everything else as arguments",
+                ))
+            }
+            None => Ok(Self { spec: &table::UNKNOWN, block_millis: 0 }),
+        }
+    }
+
+    fn with_arguments(mut spec: &'static Spec, mut words: Words<'_>) -> Self {
+        if spec.has_subcommands {
+            let (name, subcommand) = (words.next().unwrap_or_default(), words.next());
+            spec = table::find(name, subcommand).unwrap_or(spec);
+            if spec.name == "CLIENT REPLY"
+                && words.next().is_some_and(|mode| mode.eq_ignore_ascii_case(b"ON"))
+            {
+                spec = &table::UNKNOWN;
+            }
+        }
+        Self { spec, block_millis: block_millis(spec.block_time, words).unwrap_or(0) }
+    }
+
+    #[inline]
+    pub fn blocks(self) -> bool {
+        self.block_millis != 0
+    }
+
+    pub fn block_time(self) -> Duration {
+        match self.block_millis {
+            u64::MAX => Duration::MAX,
+            millis => Duration::from_millis(millis),
+        }
+    }
+
+    /// Refuses a command that would not get exactly one reply.
+    #[inline]
+    pub fn require_one_reply(self) -> Result<Self> {
+        if self.spec.effect == Effect::Unpairs {
+            return Err(Error::misuse(
+                "this command does not get exactly one reply: use a `Subscriber`, or `send` and `receive` on a `Conn`",
+            ));
+        }
+        Ok(self)
+    }
+}
+
+/// `None` if the command does not block, or the server will refuse its time.
+fn block_millis(place: BlockTime, mut words: Words<'_>) -> Option<u64> {
+    let (word, millis_per_unit) = match place {
+        BlockTime::None => return None,
+        BlockTime::FirstInSeconds => (words.nth(1)?, 1000.0),
+        BlockTime::LastInSeconds => (words.last()?, 1000.0),
+        BlockTime::LastInMillis => (words.last()?, 1.0),
+        BlockTime::BlockOption => (spec::stream_options(&mut words)?, 1.0),
+    };
+    let time: f64 = str::from_utf8(word).ok()?.parse().ok()?;
+    // The cast saturates, and takes a negative time to 0.
+    Some(if time == 0.0 { u64::MAX } else { (time * millis_per_unit).ceil() as u64 })
+}

@@ -1,0 +1,165 @@
+//! The columns of the command table.
+
+use crate::args::Words;
+
+/// One row of the command table.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spec {
+    /// In capitals, with the subcommand after a space. Empty for a command that we don't know.
+    pub name: &'static str,
+    pub has_subcommands: bool,
+    pub effect: Effect,
+    pub block_time: BlockTime,
+    /// Running it twice does no harm.
+    pub read_only: bool,
+    /// An argument may be a password.
+    pub secret: bool,
+    pub keys: Keys,
+    pub spread: Spread,
+}
+
+impl Spec {
+    /// Whether the row says everything, whatever the arguments are.
+    #[inline]
+    pub(super) fn is_simple(&self) -> bool {
+        !self.has_subcommands && self.block_time == BlockTime::None
+    }
+}
+
+/// What a command does to the connection that it is sent on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Effect {
+    None,
+    /// Nothing, but its reply is about the writes that came before it on the connection.
+    LooksBack,
+    Multi,
+    /// `EXEC` or `DISCARD`.
+    EndsMulti,
+    Watch,
+    Unwatch,
+    /// Changes a setting that the next user would not expect.
+    Alters,
+    /// As `Alters`, and the server may send pushes from then on.
+    InvitesPushes,
+    /// Replies no longer come one for each command.
+    Unpairs,
+}
+
+/// Where a command says how long it may block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum BlockTime {
+    None,
+    FirstInSeconds,
+    LastInSeconds,
+    LastInMillis,
+    /// After `BLOCK`, in milliseconds.
+    BlockOption,
+}
+
+/// Where a command's keys are. The name is word 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Keys {
+    None,
+    /// `count` keys from word `first` on.
+    Fixed {
+        first: u8,
+        count: u8,
+    },
+    /// Every `step`th word from `first` on, but for `spare` words at the end.
+    Rest {
+        first: u8,
+        step: u8,
+        spare: u8,
+    },
+    /// Word `at` says how many keys follow it, each `step` words apart.
+    Counted {
+        at: u8,
+        step: u8,
+    },
+    /// One key, then a count and that many more.
+    DestinationAndCounted,
+    /// The first half of what follows `STREAMS`.
+    Streams,
+    /// Only the server can tell.
+    AskServer,
+}
+
+/// How a command that one node of a cluster can't answer is spread over several.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Spread {
+    No,
+    BySlot(Merge),
+    EveryPrimary(Merge),
+    /// One primary after another, as the cursor says.
+    Scan,
+}
+
+/// How the replies of several nodes become one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Merge {
+    /// They all say the same.
+    First,
+    Sum,
+    Concatenate,
+    /// One element for each key, in the order of the keys.
+    KeyOrder,
+    /// Arrays of flags, each set only if it is set everywhere.
+    AllFlags,
+    /// Any that is neither an error nor nil.
+    AnySuccess,
+}
+
+impl Keys {
+    /// Calls `visit` with each key. A malformed command may show fewer: the server will refuse it.
+    #[inline]
+    pub fn for_each<'a>(self, mut words: Words<'a>, mut visit: impl FnMut(&'a [u8])) {
+        let count_at = |words: &mut Words<'_>, at: u8| {
+            words
+                .nth(at.into())
+                .and_then(|word| str::from_utf8(word).ok()?.parse().ok())
+                .unwrap_or(0)
+        };
+        match self {
+            Self::None | Self::AskServer => {}
+            Self::Fixed { first, count } => {
+                words.skip(first.into()).take(count.into()).for_each(visit)
+            }
+            Self::Rest { first, step, spare } => {
+                let end = words.clone().count().saturating_sub(spare.into());
+                words.take(end).skip(first.into()).step_by(step.into()).for_each(visit);
+            }
+            Self::Counted { at, step } => {
+                let count = count_at(&mut words, at);
+                words.step_by(step.into()).take(count).for_each(visit);
+            }
+            Self::DestinationAndCounted => {
+                words.nth(1).map(&mut visit);
+                let count = count_at(&mut words, 0);
+                words.take(count).for_each(visit);
+            }
+            Self::Streams => {
+                stream_options(&mut words);
+                let count = words.clone().count() / 2;
+                words.take(count).for_each(visit);
+            }
+        }
+    }
+}
+
+/// Moves past `STREAMS` in `XREAD` or `XREADGROUP`, and returns the time after `BLOCK`. A group,
+/// a consumer or a key can be spelled like an option, so each option's values are skipped.
+pub(super) fn stream_options<'a>(words: &mut Words<'a>) -> Option<&'a [u8]> {
+    let mut block = None;
+    words.next();
+    while let Some(word) = words.next() {
+        let is = |option: &str| word.eq_ignore_ascii_case(option.as_bytes());
+        if is("STREAMS") {
+            break;
+        } else if is("GROUP") {
+            words.nth(1);
+        } else if is("BLOCK") {
+            block = words.next();
+        }
+    }
+    block
+}

@@ -1,0 +1,214 @@
+//! The command table. A test checks it against the `COMMAND` output of a real server.
+
+use std::sync::LazyLock;
+
+use super::spec::{BlockTime, Effect, Keys, Merge, Spec, Spread};
+
+/// A module's command, or one newer than this table.
+pub(super) static UNKNOWN: Spec = WRITE.keys(Keys::AskServer).secret();
+
+const WRITE: Spec = Spec {
+    name: "",
+    has_subcommands: false,
+    effect: Effect::None,
+    block_time: BlockTime::None,
+    read_only: false,
+    secret: false,
+    keys: Keys::None,
+    spread: Spread::No,
+};
+const READ: Spec = Spec { read_only: true, ..WRITE };
+
+const ONE: Keys = Keys::Fixed { first: 1, count: 1 };
+const TWO: Keys = Keys::Fixed { first: 1, count: 2 };
+const SECOND: Keys = Keys::Fixed { first: 2, count: 1 };
+const ALL: Keys = Keys::Rest { first: 1, step: 1, spare: 0 };
+const PAIRS: Keys = Keys::Rest { first: 1, step: 2, spare: 0 };
+const COUNTED: Keys = Keys::Counted { at: 1, step: 1 };
+const COUNTED_SECOND: Keys = Keys::Counted { at: 2, step: 1 };
+
+/// Each row is followed by the commands that it describes. A subcommand that is not listed is
+/// described by the row of its parent.
+#[rustfmt::skip]
+const ROWS: &[(Spec, &str)] = &[
+    // The connection
+    (WRITE.effect(Effect::Multi), "MULTI"),
+    (WRITE.effect(Effect::EndsMulti), "EXEC, DISCARD"),
+    (READ.effect(Effect::Watch).keys(ALL), "WATCH"),
+    (READ.effect(Effect::Unwatch), "UNWATCH"),
+    (WRITE.effect(Effect::Alters).secret(), "AUTH, HELLO"),
+    (WRITE.effect(Effect::Alters), "SELECT, RESET, QUIT, READONLY, READWRITE, ASKING, CLIENT, SCRIPT DEBUG"),
+    (WRITE.effect(Effect::InvitesPushes), "CLIENT TRACKING"),
+    (WRITE.effect(Effect::Unpairs),
+        "SUBSCRIBE, PSUBSCRIBE, UNSUBSCRIBE, PUNSUBSCRIBE, MONITOR, CLIENT REPLY, SYNC, PSYNC, REPLCONF, \
+         CLUSTER SYNCSLOTS"),
+    (WRITE.effect(Effect::Unpairs).keys(ALL), "SSUBSCRIBE, SUNSUBSCRIBE"),
+    (READ, "PING, ECHO, CLIENT ID, CLIENT INFO, CLIENT LIST, CLIENT GETNAME, CLIENT GETREDIR, \
+         CLIENT TRACKINGINFO, CLIENT HELP"),
+    (WRITE, "CLIENT KILL, CLIENT PAUSE, CLIENT UNPAUSE, CLIENT UNBLOCK"),
+
+    // Blocking
+    (WRITE.blocks(BlockTime::LastInSeconds).keys(Keys::Rest { first: 1, step: 1, spare: 1 }),
+        "BLPOP, BRPOP, BZPOPMIN, BZPOPMAX"),
+    (WRITE.blocks(BlockTime::LastInSeconds).keys(TWO), "BLMOVE, BRPOPLPUSH"),
+    (WRITE.blocks(BlockTime::FirstInSeconds).keys(COUNTED_SECOND), "BLMPOP, BZMPOP"),
+    (READ.blocks(BlockTime::BlockOption).keys(Keys::Streams), "XREAD"),
+    (WRITE.blocks(BlockTime::BlockOption).keys(Keys::Streams), "XREADGROUP"),
+    (READ.blocks(BlockTime::LastInMillis).effect(Effect::LooksBack), "WAIT, WAITAOF"),
+
+    // Reading data
+    (READ.keys(ONE),
+        "GET, GETRANGE, SUBSTR, STRLEN, DIGEST, GETBIT, BITCOUNT, BITPOS, BITFIELD_RO, \
+         TYPE, DUMP, TTL, PTTL, EXPIRETIME, PEXPIRETIME, SORT_RO, \
+         HGET, HMGET, HGETALL, HKEYS, HVALS, HLEN, HEXISTS, HSTRLEN, HRANDFIELD, HSCAN, \
+         HTTL, HPTTL, HEXPIRETIME, HPEXPIRETIME, \
+         LINDEX, LLEN, LPOS, LRANGE, SCARD, SISMEMBER, SMISMEMBER, SMEMBERS, SRANDMEMBER, SSCAN, \
+         ZCARD, ZCOUNT, ZLEXCOUNT, ZSCORE, ZMSCORE, ZRANK, ZREVRANK, ZRANDMEMBER, ZSCAN, ZRANGE, \
+         ZRANGEBYLEX, ZRANGEBYSCORE, ZREVRANGE, ZREVRANGEBYLEX, ZREVRANGEBYSCORE, \
+         XLEN, XRANGE, XREVRANGE, XPENDING, \
+         GEODIST, GEOHASH, GEOPOS, GEOSEARCH, GEORADIUS_RO, GEORADIUSBYMEMBER_RO, \
+         ARCOUNT, ARGET, ARGETRANGE, ARGREP, ARINFO, ARLASTITEMS, ARLEN, ARMGET, ARNEXT, AROP, ARSCAN, \
+         VCARD, VDIM, VEMB, VGETATTR, VINFO, VISMEMBER, VLINKS, VRANDMEMBER, VRANGE, VSIM"),
+    (READ.keys(TWO), "LCS"),
+    (READ.keys(SECOND),
+        "OBJECT ENCODING, OBJECT FREQ, OBJECT IDLETIME, OBJECT REFCOUNT, MEMORY USAGE, \
+         XINFO STREAM, XINFO GROUPS, XINFO CONSUMERS"),
+    (READ.keys(ALL), "SDIFF, SINTER, SUNION, PFCOUNT"),
+    (READ.keys(COUNTED), "SINTERCARD, ZDIFF, ZINTER, ZINTERCARD, ZUNION"),
+    (READ.keys(ALL).spread(Spread::BySlot(Merge::KeyOrder)), "MGET"),
+    (READ.keys(ALL).spread(Spread::BySlot(Merge::Sum)), "EXISTS, TOUCH"),
+    (READ.spread(Spread::EveryPrimary(Merge::Concatenate)), "KEYS"),
+    (READ.spread(Spread::EveryPrimary(Merge::Sum)), "DBSIZE"),
+    (READ.spread(Spread::EveryPrimary(Merge::AnySuccess)), "RANDOMKEY"),
+    (READ.spread(Spread::Scan), "SCAN"),
+
+    // Writing data
+    (WRITE.keys(ONE),
+        "SET, SETNX, SETEX, PSETEX, SETRANGE, APPEND, GETSET, GETDEL, GETEX, DELEX, \
+         INCR, INCRBY, INCRBYFLOAT, INCREX, DECR, DECRBY, SETBIT, BITFIELD, PFADD, \
+         EXPIRE, PEXPIRE, EXPIREAT, PEXPIREAT, PERSIST, MOVE, RESTORE, RESTORE-ASKING, \
+         HSET, HMSET, HSETNX, HSETEX, HDEL, HGETDEL, HGETEX, HINCRBY, HINCRBYFLOAT, \
+         HEXPIRE, HPEXPIRE, HEXPIREAT, HPEXPIREAT, HPERSIST, \
+         LPUSH, LPUSHX, RPUSH, RPUSHX, LPOP, RPOP, LINSERT, LREM, LSET, LTRIM, SADD, SREM, SPOP, \
+         ZADD, ZINCRBY, ZREM, ZPOPMIN, ZPOPMAX, ZREMRANGEBYLEX, ZREMRANGEBYRANK, ZREMRANGEBYSCORE, \
+         XADD, XDEL, XDELEX, XTRIM, XACK, XACKDEL, XNACK, XCLAIM, XAUTOCLAIM, XSETID, XCFGSET, \
+         XIDMPRECORD, GEOADD, SPUBLISH, \
+         ARDEL, ARDELRANGE, ARINSERT, ARMSET, ARRING, ARSEEK, ARSET, VADD, VREM, VSETATTR"),
+    (WRITE.keys(TWO), "COPY, RENAME, RENAMENX, LMOVE, RPOPLPUSH, SMOVE, ZRANGESTORE, GEOSEARCHSTORE"),
+    (WRITE.keys(SECOND),
+        "XGROUP CREATE, XGROUP CREATECONSUMER, XGROUP DELCONSUMER, XGROUP DESTROY, XGROUP SETID, PFDEBUG"),
+    (WRITE.keys(ALL), "SDIFFSTORE, SINTERSTORE, SUNIONSTORE, PFMERGE"),
+    (WRITE.keys(Keys::Rest { first: 2, step: 1, spare: 0 }), "BITOP"),
+    (WRITE.keys(PAIRS), "MSETNX"),
+    (WRITE.keys(COUNTED), "LMPOP, ZMPOP"),
+    (WRITE.keys(Keys::Counted { at: 1, step: 2 }), "MSETEX"),
+    (WRITE.keys(Keys::DestinationAndCounted), "ZDIFFSTORE, ZINTERSTORE, ZUNIONSTORE"),
+    (WRITE.keys(Keys::AskServer), "SORT, GEORADIUS, GEORADIUSBYMEMBER"),
+    (WRITE.keys(Keys::AskServer).secret(), "MIGRATE"),
+    (WRITE.keys(PAIRS).spread(Spread::BySlot(Merge::First)), "MSET"),
+    (WRITE.keys(ALL).spread(Spread::BySlot(Merge::Sum)), "DEL, UNLINK"),
+    (WRITE.spread(Spread::EveryPrimary(Merge::First)), "FLUSHDB, FLUSHALL"),
+
+    // Scripts
+    (WRITE.keys(COUNTED_SECOND), "EVAL, EVALSHA, FCALL"),
+    (READ.keys(COUNTED_SECOND), "EVAL_RO, EVALSHA_RO, FCALL_RO"),
+    (WRITE.spread(Spread::EveryPrimary(Merge::First)),
+        "SCRIPT LOAD, SCRIPT FLUSH, FUNCTION LOAD, FUNCTION DELETE, FUNCTION FLUSH, FUNCTION RESTORE"),
+    (READ.spread(Spread::EveryPrimary(Merge::AllFlags)), "SCRIPT EXISTS"),
+    (WRITE.spread(Spread::EveryPrimary(Merge::AnySuccess)), "SCRIPT KILL, FUNCTION KILL"),
+    (READ, "FUNCTION LIST, FUNCTION DUMP, FUNCTION STATS"),
+
+    // The server
+    (READ, "INFO, TIME, ROLE, LASTSAVE, LOLWUT, PUBSUB, CONFIG GET, SLOWLOG GET, SLOWLOG LEN, \
+         LATENCY LATEST, LATENCY HISTORY, CLUSTER SLOTS, CLUSTER SHARDS, CLUSTER NODES, CLUSTER INFO, \
+         CLUSTER KEYSLOT"),
+    (READ.secret(), "COMMAND"),
+    (WRITE.secret().spread(Spread::EveryPrimary(Merge::First)), "CONFIG SET"),
+    (WRITE.secret(), "ACL, CONFIG, DEBUG, MODULE, SENTINEL"),
+    (WRITE, "PUBLISH, SCRIPT, FUNCTION, OBJECT, MEMORY, XINFO, XGROUP, SLOWLOG, LATENCY, CLUSTER, HOTKEYS, \
+         SAVE, BGSAVE, BGREWRITEAOF, SHUTDOWN, FAILOVER, REPLICAOF, SLAVEOF, SWAPDB, TRIMSLOTS, PFSELFTEST"),
+];
+
+impl Spec {
+    const fn effect(self, effect: Effect) -> Self {
+        Self { effect, ..self }
+    }
+
+    const fn blocks(self, block_time: BlockTime) -> Self {
+        Self { block_time, ..self }
+    }
+
+    const fn keys(self, keys: Keys) -> Self {
+        Self { keys, ..self }
+    }
+
+    const fn spread(self, spread: Spread) -> Self {
+        Self { spread, ..self }
+    }
+
+    const fn secret(self) -> Self {
+        Self { secret: true, ..self }
+    }
+}
+
+/// Several times the number of commands, so that a search seldom looks at a second place.
+const PLACES: usize = 2048;
+
+struct Entry {
+    name: &'static [u8],
+    subcommand: Option<&'static [u8]>,
+    spec: Spec,
+}
+
+/// An open-addressed hash table: `HashMap` would need the name copied to capitals first.
+static TABLE: LazyLock<Vec<Option<Box<Entry>>>> = LazyLock::new(|| {
+    let commands = || {
+        ROWS.iter().flat_map(|(spec, names)| names.split(", ").map(|name| Spec { name, ..*spec }))
+    };
+    let split = |spec: &Spec| {
+        spec.name.split_once(' ').map_or((spec.name, None), |(name, sub)| (name, Some(sub)))
+    };
+    let parents: Vec<&str> =
+        commands().filter_map(|spec| Some(spec.name.split_once(' ')?.0)).collect();
+
+    let mut table: Vec<_> = (0..PLACES).map(|_| None).collect();
+    for mut spec in commands() {
+        spec.has_subcommands = parents.contains(&spec.name);
+        let (name, subcommand) = split(&spec);
+        let entry =
+            Entry { name: name.as_bytes(), subcommand: subcommand.map(str::as_bytes), spec };
+        let mut place = first_place(entry.name, entry.subcommand);
+        while table[place].is_some() {
+            place = (place + 1) % PLACES;
+        }
+        table[place] = Some(Box::new(entry));
+    }
+    table
+});
+
+#[inline]
+fn first_place(name: &[u8], subcommand: Option<&[u8]>) -> usize {
+    let mix = |hash: usize, byte: &u8| hash.wrapping_mul(37).wrapping_add(usize::from(byte | 0x20));
+    let hash = name.iter().fold(0, mix);
+    subcommand.unwrap_or_default().iter().take(32).fold(hash, mix) % PLACES
+}
+
+/// Finds a command, in any letter case.
+#[inline]
+pub(super) fn find(name: &[u8], subcommand: Option<&[u8]>) -> Option<&'static Spec> {
+    let same = |ours: &[u8], theirs: &[u8]| {
+        ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(|(a, b)| *a == b.to_ascii_uppercase())
+    };
+    let table = &**TABLE;
+    let mut place = first_place(name, subcommand);
+    loop {
+        let entry = table[place].as_ref()?;
+        if same(entry.name, name)
+            && same(entry.subcommand.unwrap_or_default(), subcommand.unwrap_or_default())
+        {
+            return Some(&entry.spec);
+        }
+        place = (place + 1) % PLACES;
+    }
+}

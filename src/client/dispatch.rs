@@ -1,0 +1,85 @@
+//! What each kind of client implements, and what seals [`Client`](super::Client).
+
+use crate::args::{ArgList, Args};
+use crate::error::Result;
+use crate::limits::Limits;
+use crate::options::Options;
+use crate::pipeline::{Pipeline, Replies};
+use crate::reply::Frame;
+
+/// Work that needs one connection to itself. It may be run again from the start.
+pub type Exclusive<'a> = &'a mut dyn FnMut(&mut dyn Dispatch, &Limits) -> Result<()>;
+
+/// Carries commands to a server. It is not generic, so the typed commands add little code.
+pub trait Dispatch {
+    /// Runs one command. Its reply, which may be an error reply, is the frame's latest.
+    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame>;
+
+    fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies>;
+
+    /// Lends `work` a connection that nobody else uses, to the server that has `keys`.
+    fn dispatch_exclusive(
+        &mut self,
+        keys: &ArgList,
+        limits: &Limits,
+        work: Exclusive<'_>,
+    ) -> Result<()>;
+
+    fn dial_options(&self) -> &Options;
+
+    /// Whether the next call will be queued in a `MULTI`, or will take along the replies to
+    /// earlier `send`s. Its error then says nothing about whether it ran.
+    fn is_entangled(&self) -> bool {
+        false
+    }
+}
+
+/// Implements [`Dispatch`] for a wrapper, given how to reach the client inside and what limits
+/// to pass on.
+macro_rules! forward_dispatch {
+    ([$($generics:tt)*] $type:ty, |$this:ident| $inner:expr, |$limits:ident| $passed:expr) => {
+        impl<$($generics)*> $crate::client::Dispatch for $type {
+            #[inline]
+            fn dispatch(
+                &mut self,
+                name: &str,
+                args: &dyn $crate::args::Args,
+                $limits: &$crate::limits::Limits,
+            ) -> $crate::error::Result<&mut $crate::reply::Frame> {
+                let $this = self;
+                $inner.dispatch(name, args, $passed)
+            }
+
+            fn dispatch_pipeline(
+                &mut self,
+                pipeline: &$crate::pipeline::Pipeline,
+                $limits: &$crate::limits::Limits,
+            ) -> $crate::error::Result<$crate::pipeline::Replies> {
+                let $this = self;
+                $inner.dispatch_pipeline(pipeline, $passed)
+            }
+
+            fn dispatch_exclusive(
+                &mut self,
+                keys: &$crate::args::ArgList,
+                $limits: &$crate::limits::Limits,
+                work: $crate::client::Exclusive<'_>,
+            ) -> $crate::error::Result<()> {
+                let $this = self;
+                $inner.dispatch_exclusive(keys, $passed, work)
+            }
+
+            fn dial_options(&self) -> &$crate::options::Options {
+                let $this = self;
+                $inner.dial_options()
+            }
+
+            fn is_entangled(&self) -> bool {
+                let $this = self;
+                $inner.is_entangled()
+            }
+        }
+    };
+}
+
+pub(crate) use forward_dispatch;

@@ -1,0 +1,55 @@
+//! The macro that turns one definition into a method of every client and of `Pipeline`.
+
+/// Defines a family of commands. Each is written as
+///
+/// ```text
+/// /// Documentation.
+/// fn name<T>(parameters) -> Result { "NAME", arguments, read = conversion, if_empty = reply }
+/// ```
+///
+/// where each type parameter is `FromReply`. Without `read`, the result converts itself. With
+/// `if_empty`, an empty `Required` list gets that reply and is not sent.
+macro_rules! commands {
+    (
+        $(#[$family_doc:meta])*
+        pub trait $Family:ident {$(
+            $(#[$doc:meta])*
+            fn $method:ident $(<$($T:ident),+>)? ($($parameter:ident: $type:ty),* $(,)?) -> $result:ty {
+                $name:literal, $args:expr $(, read = $read:expr)? $(, if_empty = $empty:expr)?
+            }
+        )*}
+    ) => {
+        $(#[$family_doc])*
+        pub trait $Family: $crate::client::Client {$(
+            $(#[$doc])*
+            #[inline]
+            fn $method $(<$($T: $crate::reply::FromReply),+>)? (
+                &mut self,
+                $($parameter: $type),*
+            ) -> $crate::error::Result<$result> {
+                let read: $crate::pipeline::Read<$result> = commands!(@read $($read)?);
+                $crate::client::call_raw(self, $name, &$args, commands!(@if_empty $($empty)?), read)
+            }
+        )*}
+
+        impl<C: $crate::client::Client + ?Sized> $Family for C {}
+
+        #[doc = concat!("The commands of [`", stringify!($Family), "`].")]
+        impl $crate::pipeline::Pipeline {$(
+            #[doc = concat!("Adds [`", stringify!($method), "`](", stringify!($Family), "::", stringify!($method), ").")]
+            #[inline]
+            pub fn $method $(<$($T: $crate::reply::FromReply),+>)? (
+                &mut self,
+                $($parameter: $type),*
+            ) -> $crate::pipeline::Slot<$result> {
+                self.add($name, &$args, commands!(@read $($read)?), commands!(@if_empty $($empty)?))
+            }
+        )*}
+    };
+    (@read) => { |reply| reply.to() };
+    (@read $read:expr) => { |reply| reply.read($read) };
+    (@if_empty) => { None };
+    (@if_empty $reply:expr) => { Some(&$reply) };
+}
+
+pub(super) use commands;

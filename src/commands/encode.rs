@@ -1,0 +1,110 @@
+//! Pieces that the typed commands build their arguments from.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::args::{Arg, ArgWriter, Args, ArgsWriter};
+use crate::error::{Error, Result};
+
+/// A thousand years. Longer times are cut to this, as a server would overflow on them, and an
+/// old one would then delete the key.
+const LONGEST_MILLIS: u64 = 1000 * 365 * 24 * 3600 * 1000;
+
+/// Whole milliseconds, rounded up.
+pub(super) fn millis(time: Duration) -> u64 {
+    time.as_nanos().div_ceil(1_000_000).min(LONGEST_MILLIS.into()) as u64
+}
+
+/// As [`millis`], for where the server refuses 0 or takes it for "for ever".
+pub(super) fn positive_millis(time: Duration) -> u64 {
+    millis(time).max(1)
+}
+
+pub(super) fn unix_millis(at: SystemTime) -> u64 {
+    positive_millis(at.duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+/// A block time in milliseconds, where 0 is for ever.
+pub(super) fn block_millis(limit: impl Into<Option<Duration>>) -> u64 {
+    limit.into().map_or(0, positive_millis)
+}
+
+/// A block time in seconds.
+pub(super) struct BlockSeconds(u64);
+
+pub(super) fn block_seconds(limit: impl Into<Option<Duration>>) -> BlockSeconds {
+    // Redis 6 can round 0.001 down to 0, which blocks for ever.
+    BlockSeconds(limit.into().map_or(0, |limit| millis(limit).max(2)))
+}
+
+impl Arg for BlockSeconds {
+    fn write_arg(&self, out: ArgWriter<'_>) -> Result<()> {
+        out.display(format_args!("{}.{:03}", self.0 / 1000, self.0 % 1000))
+    }
+}
+
+/// Arguments that may be absent.
+pub(super) struct Maybe<A>(pub Option<A>);
+
+pub(super) fn flag(on: bool, word: &'static str) -> Maybe<&'static str> {
+    Maybe(on.then_some(word))
+}
+
+pub(super) fn named<A>(word: &'static str, value: Option<A>) -> Maybe<(&'static str, A)> {
+    Maybe(value.map(|value| (word, value)))
+}
+
+impl<A: Args> Args for Maybe<A> {
+    fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+        self.0.iter().try_for_each(|args| out.args(args))
+    }
+}
+
+/// A list that the command can't do without.
+pub(super) struct Required<A>(pub A);
+
+impl<A: Args> Args for Required<A> {
+    #[inline]
+    fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+        write_groups(&self.0, 1, out)
+    }
+}
+
+/// A required list of groups of `N` arguments, such as fields with their values.
+pub(super) struct Groups<const N: usize, A>(pub A);
+
+impl<const N: usize, A: Args> Args for Groups<N, A> {
+    fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+        write_groups(&self.0, N, out)
+    }
+}
+
+pub(super) fn pairs<A>(args: A) -> Groups<2, A> {
+    Groups(args)
+}
+
+#[inline]
+fn write_groups(args: &impl Args, width: usize, out: &mut ArgsWriter<'_>) -> Result<()> {
+    let before = out.count();
+    out.args(args)?;
+    match out.count() - before {
+        0 => Err(Error::empty_list()),
+        count if count % width != 0 => {
+            Err(Error::misuse(format!("expected groups of {width} arguments, got {count} in all")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A list after the number of groups of the given width in it.
+pub(super) struct Counted<A>(pub A, pub usize);
+
+/// A required list after its length.
+pub(super) fn counted<A>(args: A) -> Counted<Required<A>> {
+    Counted(Required(args), 1)
+}
+
+impl<A: Args> Args for Counted<A> {
+    fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+        out.counted(&self.0, self.1)
+    }
+}

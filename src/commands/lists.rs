@@ -1,0 +1,147 @@
+//! Lists.
+
+use std::time::Duration;
+
+use super::decode::{NIL, list_or_nil};
+use super::define::commands;
+use super::encode::{Required, block_seconds, counted, named};
+use crate::args::{Arg, Args};
+
+commands! {
+    /// Commands on lists. Indexes start at 0, and negative ones count from the end.
+    ///
+    /// A blocking command waits for up to `limit`, or for ever if that is `None`, and the
+    /// connection's timeout only starts to count after it.
+    pub trait ListCommands {
+        /// Adds values to the left, and returns the new length. No values is `Misuse`.
+        fn lpush(key: impl Arg, values: impl Args) -> u64 { "LPUSH", (key, Required(values)) }
+        /// Adds values to the right, and returns the new length. No values is `Misuse`.
+        fn rpush(key: impl Arg, values: impl Args) -> u64 { "RPUSH", (key, Required(values)) }
+        /// As `lpush` if the list exists.
+        fn lpushx(key: impl Arg, values: impl Args) -> u64 { "LPUSHX", (key, Required(values)) }
+        /// As `rpush` if the list exists.
+        fn rpushx(key: impl Arg, values: impl Args) -> u64 { "RPUSHX", (key, Required(values)) }
+        /// Puts `value` on one side of the first `pivot`, if there is one, and returns the new length.
+        fn linsert(key: impl Arg, side: Side, pivot: impl Arg, value: impl Arg) -> Option<u64> {
+            "LINSERT", (key, if side == Side::Left { "BEFORE" } else { "AFTER" }, pivot, value),
+            read = |reply| Ok(reply.to::<i64>()?.try_into().ok().filter(|&length| length > 0))
+        }
+        /// Replaces the element at `index`, which must exist.
+        fn lset(key: impl Arg, index: i64, value: impl Arg) -> () { "LSET", (key, index, value) }
+
+        /// How many elements there are.
+        fn llen(key: impl Arg) -> u64 { "LLEN", key }
+        /// The element at `index`.
+        fn lindex<T>(key: impl Arg, index: i64) -> Option<T> { "LINDEX", (key, index) }
+        /// The elements from `start` to `stop`, both included.
+        fn lrange<T>(key: impl Arg, start: i64, stop: i64) -> Vec<T> { "LRANGE", (key, start, stop) }
+        /// The index of the first `value`.
+        fn lpos(key: impl Arg, value: impl Arg) -> Option<u64> { "LPOS", (key, value) }
+        /// The indexes of `value`, as `options` say.
+        fn lpos_with(key: impl Arg, value: impl Arg, options: LposOptions) -> Vec<u64> {
+            "LPOS", (key, value, options.args())
+        }
+
+        /// Removes `count` of `value` from the left, or from the right if it is negative, or all
+        /// if it is 0. Returns how many went.
+        fn lrem(key: impl Arg, count: i64, value: impl Arg) -> u64 { "LREM", (key, count, value) }
+        /// Keeps only the elements from `start` to `stop`, both included.
+        fn ltrim(key: impl Arg, start: i64, stop: i64) -> () { "LTRIM", (key, start, stop) }
+        /// Takes the leftmost element.
+        fn lpop<T>(key: impl Arg) -> Option<T> { "LPOP", key }
+        /// Takes the rightmost element.
+        fn rpop<T>(key: impl Arg) -> Option<T> { "RPOP", key }
+        /// Takes up to `count` elements from the left.
+        fn lpop_count<T>(key: impl Arg, count: u64) -> Vec<T> { "LPOP", (key, count), read = list_or_nil }
+        /// Takes up to `count` elements from the right.
+        fn rpop_count<T>(key: impl Arg, count: u64) -> Vec<T> { "RPOP", (key, count), read = list_or_nil }
+        /// Moves one element between lists, and returns it.
+        fn lmove<T>(source: impl Arg, destination: impl Arg, from: Side, to: Side) -> Option<T> {
+            "LMOVE", (source, destination, from.word(), to.word())
+        }
+        /// Takes up to `count` elements from the first list that has any, and names it. Needs Redis 7.
+        fn lmpop<K, T>(keys: impl Args, from: Side, count: u64) -> Option<(K, Vec<T>)> {
+            "LMPOP", (counted(keys), from.word(), "COUNT", count), if_empty = NIL
+        }
+
+        /// Waits to take the leftmost element of the first list that has any, and names that list.
+        fn blpop<K, T>(keys: impl Args, limit: impl Into<Option<Duration>>) -> Option<(K, T)> {
+            "BLPOP", (Required(keys), block_seconds(limit))
+        }
+        /// As `blpop`, from the right.
+        fn brpop<K, T>(keys: impl Args, limit: impl Into<Option<Duration>>) -> Option<(K, T)> {
+            "BRPOP", (Required(keys), block_seconds(limit))
+        }
+        /// As `lmove`, waiting for an element.
+        fn blmove<T>(
+            source: impl Arg, destination: impl Arg, from: Side, to: Side, limit: impl Into<Option<Duration>>,
+        ) -> Option<T> {
+            "BLMOVE", (source, destination, from.word(), to.word(), block_seconds(limit))
+        }
+        /// As `lmpop`, waiting for an element.
+        fn blmpop<K, T>(keys: impl Args, from: Side, count: u64, limit: impl Into<Option<Duration>>) -> Option<(K, Vec<T>)> {
+            "BLMPOP", (block_seconds(limit), counted(keys), from.word(), "COUNT", count)
+        }
+    }
+}
+
+/// An end of a list, or a side of an element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Side {
+    /// Towards index 0.
+    Left,
+    /// Towards the end.
+    Right,
+}
+
+impl Side {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Left => "LEFT",
+            Self::Right => "RIGHT",
+        }
+    }
+}
+
+/// The options of [`ListCommands::lpos_with`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct LposOptions {
+    from_right: bool,
+    skip: u32,
+    count: u64,
+    max_compared: Option<u64>,
+}
+
+impl LposOptions {
+    /// Finds every match, from the left.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Searches from the right.
+    pub fn rev(self) -> Self {
+        Self { from_right: true, ..self }
+    }
+
+    /// Passes over the first `matches`.
+    pub fn skip(self, matches: u32) -> Self {
+        Self { skip: matches, ..self }
+    }
+
+    /// Stops after `count` matches. 0 is no limit.
+    pub fn count(self, count: u64) -> Self {
+        Self { count, ..self }
+    }
+
+    /// Looks at no more than this many `elements` (`MAXLEN`). 0 is no limit.
+    pub fn max_compared(self, elements: u64) -> Self {
+        Self { max_compared: Some(elements), ..self }
+    }
+
+    fn args(self) -> impl Args {
+        let rank = (i64::from(self.skip) + 1) * if self.from_right { -1 } else { 1 };
+        ("RANK", rank, "COUNT", self.count, named("MAXLEN", self.max_compared))
+    }
+}

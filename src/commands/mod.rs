@@ -1,0 +1,51 @@
+//! The typed commands, with their options and results.
+//!
+//! Each family is a trait that every [`Client`](crate::Client) has, and
+//! [`Pipeline`](crate::Pipeline) has the same methods. The [`prelude`](crate::prelude) brings
+//! them all into scope.
+//!
+//! A method is named after its command, and other forms of the command add a suffix. An empty
+//! list of keys, fields or members gets the natural result, such as 0 from `del`, without a round
+//! trip. Where there is none, it is [`Misuse`](crate::ErrorKind::Misuse).
+
+mod bitmaps;
+mod decode;
+mod define;
+mod encode;
+mod expiry;
+mod geo;
+mod hashes;
+mod hyperloglogs;
+mod keys;
+mod lists;
+mod publishing;
+mod scans;
+mod scripting;
+mod server;
+mod sets;
+mod sorted_sets;
+mod streams;
+mod strings;
+
+pub use bitmaps::{BitField, BitOp, BitRange, BitmapCommands, IntType, Overflow};
+pub(crate) use decode::Record;
+pub use expiry::{ExpireIf, ExpireTime, Expiry, Ttl};
+pub use geo::{GeoCommands, GeoMatch, GeoPosition, GeoSearch, GeoShape, GeoaddIf};
+pub use hashes::{FieldExpiry, HashCommands};
+pub use hyperloglogs::HyperLogLogCommands;
+pub use keys::{CopyOptions, KeyCommands, KeyType, Migration, RestoreOptions, SortOptions};
+pub use lists::{ListCommands, LposOptions, Side};
+pub use publishing::PublishCommands;
+pub use scans::{KeyScanOptions, Scan, ScanCommands, ScanIterators, ScanOptions, ScanPage};
+pub use scripting::{FunctionStats, Library, RestorePolicy, ScriptCommands};
+pub use server::{Info, LatencyEvent, LatencySample, ServerCommands, SlowLogEntry};
+pub use sets::SetCommands;
+pub use sorted_sets::{
+    Aggregate, Extreme, LexRange, RangeOptions, SortedSetCommands, WeightedSets, ZaddIf,
+};
+pub use streams::{
+    AutoClaim, ClaimOptions, ConsumerInfo, GroupInfo, PendingEntry, PendingOptions, PendingSummary,
+    ReadOptions, StreamCommands, StreamEntry, StreamId, StreamInfo, StreamPosition, Trim,
+    XaddOptions,
+};
+pub use strings::{LcsMatch, SetOptions, StringCommands};

@@ -1,0 +1,185 @@
+//! The options of the stream commands.
+
+use std::time::Duration;
+
+use super::id::{IdArg, StreamId};
+use crate::args::{Arg, ArgList, Args};
+use crate::commands::encode::{Maybe, block_millis, flag, millis, named};
+
+/// Which of a stream's oldest entries to delete.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Trim {
+    threshold: Threshold,
+    approximate: bool,
+    limit: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Threshold {
+    MaxLen(u64),
+    MinId(StreamId),
+}
+
+impl Trim {
+    /// All but the newest `entries`.
+    pub fn max_len(entries: u64) -> Self {
+        Self { threshold: Threshold::MaxLen(entries), approximate: false, limit: None }
+    }
+
+    /// All before `id`.
+    pub fn min_id(id: StreamId) -> Self {
+        Self { threshold: Threshold::MinId(id), approximate: false, limit: None }
+    }
+
+    /// Lets the server keep some more, which is much cheaper (`~`).
+    pub fn approximate(self) -> Self {
+        Self { approximate: true, ..self }
+    }
+
+    /// As `approximate`, deleting no more than `entries`. 0 is no limit.
+    pub fn approximate_up_to(self, entries: u64) -> Self {
+        Self { approximate: true, limit: Some(entries), ..self }
+    }
+
+    pub(super) fn args(self) -> impl Args {
+        let (kind, length, id) = match self.threshold {
+            Threshold::MaxLen(length) => ("MAXLEN", Some(length), None),
+            Threshold::MinId(id) => ("MINID", None, Some(id)),
+        };
+        (kind, flag(self.approximate, "~"), Maybe(length), Maybe(id), named("LIMIT", self.limit))
+    }
+}
+
+/// The options of [`StreamCommands::xadd_with`](super::StreamCommands::xadd_with).
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct XaddOptions {
+    id: Option<StreamId>,
+    if_exists: bool,
+    trim: Option<Trim>,
+}
+
+impl XaddOptions {
+    /// The server picks the id, and makes the stream if need be.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The id of the entry, which must come after every earlier one.
+    pub fn id(self, id: StreamId) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
+    /// Only if the stream exists (`NOMKSTREAM`).
+    pub fn if_exists(self) -> Self {
+        Self { if_exists: true, ..self }
+    }
+
+    /// Trims the stream too.
+    pub fn trim(self, trim: Trim) -> Self {
+        Self { trim: Some(trim), ..self }
+    }
+
+    pub(super) fn args(self) -> impl Args {
+        let id = IdArg(if self.id.is_some() { "" } else { "*" }, self.id);
+        (flag(self.if_exists, "NOMKSTREAM"), Maybe(self.trim.map(Trim::args)), id)
+    }
+}
+
+/// How much to read from streams, and whether to wait.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct ReadOptions {
+    count: Option<u64>,
+    block_millis: Option<u64>,
+}
+
+impl ReadOptions {
+    /// All that there is, without waiting.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// At most `count` entries from each stream. 0 is no limit.
+    pub fn count(self, count: u64) -> Self {
+        Self { count: Some(count), ..self }
+    }
+
+    /// Waits for an entry for up to `limit`, or for ever if that is `None`.
+    pub fn block(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self { block_millis: Some(block_millis(limit)), ..self }
+    }
+
+    pub(super) fn args(self) -> impl Args {
+        (named("COUNT", self.count), named("BLOCK", self.block_millis))
+    }
+}
+
+/// Which pending entries [`StreamCommands::xpending_range`](super::StreamCommands::xpending_range)
+/// lists.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct PendingOptions {
+    min_idle: Option<Duration>,
+    consumer: ArgList,
+}
+
+impl PendingOptions {
+    /// All of them.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Those that were last delivered at least this long ago.
+    pub fn min_idle(self, time: Duration) -> Self {
+        Self { min_idle: Some(time), ..self }
+    }
+
+    /// Those of one consumer.
+    pub fn consumer(self, name: impl Arg) -> Self {
+        Self { consumer: ArgList::from_iter([name]), ..self }
+    }
+
+    pub(super) fn args(self, ends: [IdArg; 2], count: u64) -> impl Args {
+        (named("IDLE", self.min_idle.map(millis)), ends, count, self.consumer)
+    }
+}
+
+/// The options of [`StreamCommands::xclaim_ids`](super::StreamCommands::xclaim_ids).
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct ClaimOptions {
+    idle: Option<Duration>,
+    deliveries: Option<u64>,
+    force: bool,
+}
+
+impl ClaimOptions {
+    /// The entries count as just delivered, and their counts of deliveries stay.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// They count as delivered this long ago.
+    pub fn idle(self, time: Duration) -> Self {
+        Self { idle: Some(time), ..self }
+    }
+
+    /// Sets their counts of deliveries (`RETRYCOUNT`).
+    pub fn deliveries(self, count: u64) -> Self {
+        Self { deliveries: Some(count), ..self }
+    }
+
+    /// Claims entries that are not pending too.
+    pub fn force(self) -> Self {
+        Self { force: true, ..self }
+    }
+
+    pub(super) fn args(self) -> impl Args {
+        // The server takes a delivery before 1970 for one just now.
+        let idle =
+            self.idle.map(|time| millis(time.min(Duration::from_secs(50 * 365 * 24 * 3600))));
+        (named("IDLE", idle), named("RETRYCOUNT", self.deliveries), flag(self.force, "FORCE"))
+    }
+}

@@ -1,0 +1,152 @@
+//! Strings and counters.
+
+use std::ops::RangeInclusive;
+use std::time::{Duration, SystemTime};
+
+use super::decode::{NOTHING, OK, ONE, Record};
+use super::define::commands;
+use super::encode::{Maybe, Required, pairs};
+use super::expiry::Expiry;
+use crate::args::{Arg, Args};
+use crate::error::Result;
+use crate::reply::Reply;
+
+commands! {
+    /// Commands on strings and counters.
+    ///
+    /// ```
+    /// # use redial::prelude::*;
+    /// # use std::time::Duration;
+    /// # let server = testbed::Server::start();
+    /// # let mut conn = redial::dial(server.url())?;
+    /// let lease = SetOptions::new().if_absent().expire_in(Duration::from_secs(30));
+    /// assert!(conn.set_with("lock", "worker-1", lease)?);
+    /// assert!(!conn.set_with("lock", "worker-2", lease)?);
+    /// # Ok::<(), redial::Error>(())
+    /// ```
+    pub trait StringCommands {
+        /// The value of `key`.
+        fn get<T>(key: impl Arg) -> Option<T> { "GET", key }
+        /// The value of `key`, which is then deleted.
+        fn getdel<T>(key: impl Arg) -> Option<T> { "GETDEL", key }
+        /// The value of `key`, which then gets `expiry`.
+        fn getex<T>(key: impl Arg, expiry: Expiry) -> Option<T> { "GETEX", (key, expiry.args(Some("PERSIST"))) }
+        /// The bytes from `start` to `end`, both included. Negative offsets count from the end.
+        fn getrange<T>(key: impl Arg, start: i64, end: i64) -> T { "GETRANGE", (key, start, end) }
+        /// The value of each key.
+        fn mget<T>(keys: impl Args) -> Vec<Option<T>> { "MGET", Required(keys), if_empty = NOTHING }
+        /// The length of the value in bytes.
+        fn strlen(key: impl Arg) -> u64 { "STRLEN", key }
+
+        /// Sets `key`, and removes any expiry.
+        fn set(key: impl Arg, value: impl Arg) -> () { "SET", (key, value) }
+        /// Sets `key` as `options` say, and tells whether their condition held.
+        fn set_with(key: impl Arg, value: impl Arg, options: SetOptions) -> bool {
+            "SET", (key, value, options.args("NX", "XX")), read = |reply| Ok(!reply.is_nil())
+        }
+        /// As `set_with`, but returns the value from before. With `if_absent` it needs Redis 7.
+        fn set_get<T>(key: impl Arg, value: impl Arg, options: SetOptions) -> Option<T> {
+            "SET", (key, value, options.args("NX", "XX"), "GET")
+        }
+        /// Sets each key to the value after it: pass a map, or a list of pairs.
+        fn mset(entries: impl Args) -> () { "MSET", pairs(entries), if_empty = *OK }
+        /// As `mset` if none of the keys exists. Tells whether that was so.
+        fn msetnx(entries: impl Args) -> bool { "MSETNX", pairs(entries), if_empty = ONE }
+        /// Overwrites the value from `offset` on, and returns its new length.
+        fn setrange(key: impl Arg, offset: u64, value: impl Arg) -> u64 { "SETRANGE", (key, offset, value) }
+        /// Adds to the end of the value, and returns its new length.
+        fn append(key: impl Arg, value: impl Arg) -> u64 { "APPEND", (key, value) }
+
+        /// Adds 1, and returns the sum. A missing key counts as 0.
+        fn incr(key: impl Arg) -> i64 { "INCR", key }
+        /// Adds `amount`, and returns the sum.
+        fn incrby(key: impl Arg, amount: i64) -> i64 { "INCRBY", (key, amount) }
+        /// Adds `amount`, and returns the sum.
+        fn incrbyfloat(key: impl Arg, amount: f64) -> f64 { "INCRBYFLOAT", (key, amount) }
+        /// Subtracts 1, and returns what is left.
+        fn decr(key: impl Arg) -> i64 { "DECR", key }
+        /// Subtracts `amount`, and returns what is left.
+        fn decrby(key: impl Arg, amount: i64) -> i64 { "DECRBY", (key, amount) }
+
+        /// The longest common subsequence of two values. Needs Redis 7.
+        fn lcs<T>(first: impl Arg, second: impl Arg) -> T { "LCS", (first, second) }
+        /// Its length.
+        fn lcs_len(first: impl Arg, second: impl Arg) -> u64 { "LCS", (first, second, "LEN") }
+        /// Where its runs of at least `min_len` bytes are, last first.
+        fn lcs_matches(first: impl Arg, second: impl Arg, min_len: u64) -> Vec<LcsMatch> {
+            "LCS", (first, second, "IDX", "MINMATCHLEN", min_len), read = lcs_matches
+        }
+    }
+}
+
+/// When to set a key or hash fields, and for how long. Of two settings that contradict each
+/// other, the later counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct SetOptions {
+    must_exist: Option<bool>,
+    /// `None` keeps the present one.
+    expiry: Option<Expiry>,
+}
+
+impl SetOptions {
+    /// Sets always, and removes any expiry.
+    pub fn new() -> Self {
+        Self { must_exist: None, expiry: Some(Expiry::Never) }
+    }
+
+    /// Only if it does not exist (`NX`).
+    pub fn if_absent(self) -> Self {
+        Self { must_exist: Some(false), ..self }
+    }
+
+    /// Only if it exists (`XX`).
+    pub fn if_exists(self) -> Self {
+        Self { must_exist: Some(true), ..self }
+    }
+
+    /// It expires after `time`, rounded up to a millisecond.
+    pub fn expire_in(self, time: Duration) -> Self {
+        Self { expiry: Some(Expiry::In(time)), ..self }
+    }
+
+    /// It expires at `time`.
+    pub fn expire_at(self, time: SystemTime) -> Self {
+        Self { expiry: Some(Expiry::At(time)), ..self }
+    }
+
+    /// It keeps the expiry that it has (`KEEPTTL`).
+    pub fn keep_ttl(self) -> Self {
+        Self { expiry: None, ..self }
+    }
+
+    pub(super) fn args(self, if_absent: &'static str, if_exists: &'static str) -> impl Args {
+        let condition = self.must_exist.map(|exists| if exists { if_exists } else { if_absent });
+        (
+            Maybe(condition),
+            self.expiry.unwrap_or_default().args(self.expiry.is_none().then_some("KEEPTTL")),
+        )
+    }
+}
+
+impl Default for SetOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A run of bytes that two values have in common.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LcsMatch {
+    /// Where it is in the first.
+    pub first: RangeInclusive<u64>,
+    /// Where it is in the second.
+    pub second: RangeInclusive<u64>,
+}
+
+fn lcs_matches(reply: Reply<'_>) -> Result<Vec<LcsMatch>> {
+    type Span = (u64, u64);
+    let matches: Vec<(Span, Span)> = Record::new(reply)?.get("matches")?;
+    Ok(matches.into_iter().map(|(a, b)| LcsMatch { first: a.0..=a.1, second: b.0..=b.1 }).collect())
+}

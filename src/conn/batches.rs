@@ -1,0 +1,113 @@
+//! Running commands that are already encoded: pipelines, and the shares of one that a cluster
+//! gives to each node.
+
+use super::Conn;
+use crate::catalog::{Batch, EXEC, MULTI};
+use crate::error::{Error, Result};
+use crate::limits::{Limits, Wait};
+use crate::pipeline::{Pipeline, Replies};
+use crate::reply::{Frame, Pushes};
+
+impl Conn {
+    pub(super) fn run_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
+        let batch = pipeline.batch()?;
+        self.session.require_paired()?;
+        if self.pending() > 0 {
+            self.drain(limits)?;
+        }
+        let wait = self.start(limits)?;
+        if pipeline.is_atomic() && self.session.in_multi {
+            return Err(Error::misuse("an atomic pipeline can't run inside an open MULTI"));
+        }
+        let mut frame = Frame::with_room_for(batch.len());
+        let mut roots = Vec::with_capacity(batch.len() + 2);
+        if pipeline.is_atomic() {
+            self.transact(batch, &wait, &mut frame, &mut roots)?;
+        } else {
+            self.post(&wait, |out| out.add_all(batch))?;
+            self.collect(&wait, &mut frame, |root| roots.push(root))?;
+        }
+        pipeline.finish(frame, roots)
+    }
+
+    /// Runs `batch` between `MULTI` and `EXEC`.
+    ///
+    /// Behind a refused `MULTI`, the commands would run one by one. So the first transaction of a
+    /// connection waits for that reply, and later ones trust it.
+    pub(crate) fn transact(
+        &mut self,
+        batch: &Batch,
+        wait: &Wait,
+        frame: &mut Frame,
+        roots: &mut Vec<usize>,
+    ) -> Result<()> {
+        if !self.session.may_multi {
+            self.post(wait, |out| out.add_all(&MULTI))?;
+            self.collect(wait, frame, |root| roots.push(root))?;
+            if let Some(refusal) = frame.error(frame.latest()) {
+                return Err(Error::from(refusal).during("MULTI"));
+            }
+        }
+        let opened = self.session.in_multi;
+        self.post(wait, |out| {
+            if !opened {
+                out.add_all(&MULTI)?;
+            }
+            out.add_all(batch)?;
+            out.add_all(&EXEC)
+        })?;
+        self.collect(wait, frame, |root| roots.push(root))
+    }
+
+    /// Sends the commands that `fill` adds. Nothing may be pending.
+    pub(crate) fn post(
+        &mut self,
+        wait: &Wait,
+        fill: impl FnOnce(&mut Outbox<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.link.require_usable()?;
+        let posted = self.guarded(wait, |conn| {
+            fill(&mut Outbox(conn))?;
+            conn.link.flush()
+        });
+        posted.inspect_err(|_| self.session.give_up_all())
+    }
+
+    /// Adds every pending reply to `frame`, and tells `found` where each starts.
+    #[inline]
+    pub(crate) fn collect(
+        &mut self,
+        wait: &Wait,
+        frame: &mut Frame,
+        mut found: impl FnMut(usize),
+    ) -> Result<()> {
+        let collected = self.guarded(wait, |conn| {
+            conn.link.finish_push(&mut conn.frame)?;
+            while conn.pending() > 0 {
+                conn.link.allow_for(conn.session.next_block_time());
+                conn.link.read(frame, Pushes::Skip)?;
+                conn.session.answered(frame);
+                found(frame.latest());
+            }
+            Ok(())
+        });
+        collected.inspect_err(|_| self.session.give_up_all())
+    }
+}
+
+/// Takes the commands of [`Conn::post`].
+pub(crate) struct Outbox<'a>(&'a mut Conn);
+
+impl Outbox<'_> {
+    pub fn add_all(&mut self, batch: &Batch) -> Result<()> {
+        self.add(batch, 0..batch.len())
+    }
+
+    #[inline]
+    pub fn add(&mut self, batch: &Batch, range: std::ops::Range<usize>) -> Result<()> {
+        for &command in &batch.commands()[range.clone()] {
+            self.0.session.sent(command);
+        }
+        self.0.link.write(batch.encoded(range))
+    }
+}

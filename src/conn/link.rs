@@ -1,0 +1,278 @@
+//! RESP over a buffered stream, and the one place that decides a stream is broken.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::time::Duration;
+
+use crate::args::{Args, Large, Words, write_command, write_command_streaming};
+use crate::buffer::Thrift;
+use crate::cancel::{Waker, Watch};
+use crate::catalog::Command;
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Wait;
+use crate::reply::{Frame, Parser, Pushes};
+use crate::transport::{Transport, Wire};
+
+const READ_BUFFER: usize = 32 << 10;
+const WRITE_BUFFER: usize = 16 << 10;
+
+/// Lets a `BufReader` and a `BufWriter` share a stream that can't be cloned.
+struct ReadThrough(BufWriter<Wire>);
+
+impl Read for ReadThrough {
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.get_mut().read(buffer)
+    }
+}
+
+/// Writes commands and reads replies, without knowing which answers which.
+pub(crate) struct Link {
+    stream: BufReader<ReadThrough>,
+    parser: Parser,
+    /// The command that `encode` has prepared, and whether large arguments are missing from it.
+    encoded: Vec<u8>,
+    lacks_large: bool,
+    thrift: Thrift,
+    /// How many bytes had been written when nothing was last in doubt.
+    settled: u64,
+    /// Set while the stream is in use, so that it is still set after a panic.
+    busy: bool,
+    /// Whether another `Link` has the other direction of the stream.
+    is_half: bool,
+    failure: Option<Error>,
+}
+
+impl Link {
+    pub fn new(transport: Box<dyn Transport>, max_reply_bytes: usize, wait: &Wait) -> Self {
+        Self::over(Wire::new(transport, wait), READ_BUFFER, max_reply_bytes)
+    }
+
+    fn over(wire: Wire, read_buffer: usize, max_reply_bytes: usize) -> Self {
+        Self {
+            stream: BufReader::with_capacity(
+                read_buffer,
+                ReadThrough(BufWriter::with_capacity(WRITE_BUFFER, wire)),
+            ),
+            parser: Parser::new(max_reply_bytes),
+            encoded: Vec::new(),
+            lacks_large: false,
+            thrift: Thrift::default(),
+            settled: 0,
+            busy: false,
+            is_half: false,
+            failure: None,
+        }
+    }
+
+    /// Only between replies.
+    pub fn limit_replies(&mut self, max_reply_bytes: usize) {
+        self.parser = Parser::new(max_reply_bytes);
+    }
+
+    /// A link that takes over the writing. Nothing may be waiting in the write buffer.
+    pub fn split_writer(&mut self) -> Result<Self> {
+        let wire = self.wire().split_writer().map_err(|error| match error.kind() {
+            io::ErrorKind::Unsupported => Error::wrap(ErrorKind::Config, error.into()),
+            _ => error.into(),
+        })?;
+        let mut writer = Self::over(wire, 0, 0);
+        (self.is_half, writer.is_half) = (true, true);
+        Ok(writer)
+    }
+
+    #[inline]
+    fn writer(&mut self) -> &mut BufWriter<Wire> {
+        &mut self.stream.get_mut().0
+    }
+
+    #[inline]
+    pub fn wire(&mut self) -> &mut Wire {
+        self.writer().get_mut()
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// Fails if the link can't be used, without a doubt about any new command.
+    #[inline]
+    pub fn require_usable(&mut self) -> Result<()> {
+        if self.busy {
+            self.fail(Error::new(ErrorKind::Closed, "a panic interrupted the connection"));
+        }
+        match &self.failure {
+            None => Ok(()),
+            Some(failure) => Err(Error::new(ErrorKind::Closed, "the connection is closed")
+                .caused_by(failure.clone())),
+        }
+    }
+
+    /// Starts using the stream under `wait`. Pass what that gives to [`end`](Self::end).
+    #[inline]
+    pub fn begin(&mut self, wait: &Wait) -> Vec<Watch> {
+        self.busy = true;
+        self.wire().limit_and_watch(wait)
+    }
+
+    /// Any failure since [`begin`](Self::begin) breaks the link: a reply may still come, or half
+    /// a command may be on its way.
+    #[inline]
+    pub fn end<T>(&mut self, watches: Vec<Watch>, wait: &Wait, result: Result<T>) -> Result<T> {
+        self.busy = false;
+        let could_interrupt = !watches.is_empty();
+        drop(watches);
+        if could_interrupt && wait.is_cancelled() {
+            let cancelled = self.fail(Error::new(ErrorKind::Cancelled, "cancelled"));
+            return result.map_err(|_| cancelled);
+        }
+        result.map_err(|error| self.fail(error))
+    }
+
+    /// Runs `work` between [`begin`](Self::begin) and [`end`](Self::end).
+    pub fn guarded<T>(
+        &mut self,
+        wait: &Wait,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let watches = self.begin(wait);
+        let result = work(self);
+        self.end(watches, wait, result)
+    }
+
+    /// Closes the stream without flushing it, and remembers why.
+    #[cold]
+    pub fn fail(&mut self, error: Error) -> Error {
+        self.busy = false;
+        let in_doubt = self.wire().written() > self.settled;
+        if self.is_half {
+            self.interrupter().inspect(|interrupt| interrupt());
+        }
+        self.wire().close();
+        self.parser = Parser::new(0);
+        self.failure.get_or_insert(error.with_outcome_unknown(in_doubt)).clone()
+    }
+
+    /// Notes that everything written so far has been answered.
+    #[inline]
+    pub fn settle(&mut self) {
+        self.settled = self.wire().written();
+    }
+
+    pub fn interrupter(&mut self) -> Option<Waker> {
+        self.wire().interrupter()
+    }
+
+    /// Prepares a command for [`write_encoded`](Self::write_encoded), without touching the stream.
+    #[inline]
+    pub fn encode(&mut self, name: &str, args: &dyn Args) -> Result<Command> {
+        self.encoded.clear();
+        self.lacks_large = write_command(&mut self.encoded, name, args, Large::Skip)?;
+        Command::identify(name, &self.encoded)
+    }
+
+    #[inline]
+    pub fn write_encoded(&mut self, name: &str, args: &dyn Args) -> Result<()> {
+        let writer = &mut self.stream.get_mut().0;
+        if self.lacks_large {
+            let words = Words::new(&self.encoded).count();
+            self.encoded.clear();
+            write_command_streaming(&mut self.encoded, name, args, words, writer)?;
+        } else {
+            writer.write_all(&self.encoded)?;
+        }
+        self.thrift.clear(&mut self.encoded);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn write(&mut self, encoded: &[u8]) -> Result<()> {
+        Ok(self.writer().write_all(encoded)?)
+    }
+
+    #[inline]
+    pub fn flush(&mut self) -> Result<()> {
+        Ok(self.writer().flush()?)
+    }
+
+    /// Adds the time that a command may block for to the present wait.
+    #[inline]
+    pub fn allow_for(&mut self, block: Duration) {
+        if !block.is_zero() {
+            self.wire().extend(block);
+        }
+    }
+
+    /// Adds one whole reply to `frame`. After a timeout it can be called again.
+    #[inline]
+    pub fn read(&mut self, frame: &mut Frame, pushes: Pushes) -> Result<()> {
+        while !self.read_some(frame, pushes)? {}
+        Ok(())
+    }
+
+    /// Empties `frame` unless it holds the start of a reply, and reads one whole reply into it.
+    #[inline]
+    pub fn read_fresh(&mut self, frame: &mut Frame, pushes: Pushes) -> Result<()> {
+        if pushes == Pushes::Skip {
+            self.finish_push(frame)?;
+        }
+        if !self.parser.is_midway() {
+            frame.clear();
+        }
+        self.read(frame, pushes)
+    }
+
+    /// Reads the rest of a message, if a wait for one timed out in the middle of it.
+    #[inline]
+    pub fn finish_push(&mut self, frame: &mut Frame) -> Result<()> {
+        if self.parser.is_midway() { self.read(frame, Pushes::Deliver) } else { Ok(()) }
+    }
+
+    /// Reads from the stream at most once, and tells whether that completed a reply.
+    #[inline]
+    pub fn read_some(&mut self, frame: &mut Frame, pushes: Pushes) -> Result<bool> {
+        if self.stream.buffer().is_empty()
+            && let Some(gap) = self.parser.large_gap(frame)
+        {
+            // A `BufReader` lets a read as large as its buffer go straight through.
+            return match self.stream.read(gap)? {
+                0 => Err(hung_up()),
+                count => {
+                    self.parser.advance(count);
+                    Ok(false)
+                }
+            };
+        }
+        let input = self.stream.fill_buf()?;
+        if input.is_empty() {
+            return Err(hung_up());
+        }
+        let (used, whole) = self.parser.feed(input, frame, pushes)?;
+        self.stream.consume(used);
+        Ok(whole)
+    }
+
+    /// Whether bytes have been read from the stream and not yet parsed.
+    #[inline]
+    pub fn has_buffered(&self) -> bool {
+        !self.stream.buffer().is_empty()
+    }
+
+    /// Whether a read would not have to wait.
+    #[inline]
+    pub fn is_readable(&mut self) -> Result<bool> {
+        Ok(self.has_buffered() || self.wire().is_readable()?)
+    }
+}
+
+/// Closes the stream first, as a `BufWriter` would flush what a panic has left in it.
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.wire().close();
+    }
+}
+
+#[cold]
+fn hung_up() -> Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection").into()
+}

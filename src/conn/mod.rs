@@ -1,0 +1,324 @@
+//! One connection to one server.
+
+mod batches;
+mod dial;
+mod link;
+mod reuse;
+mod session;
+mod split;
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, thread};
+
+pub(crate) use dial::Connector;
+pub use dial::dial;
+pub(crate) use link::Link;
+pub(crate) use reuse::Unfit;
+pub use split::{ReceiveHalf, SendHalf};
+
+use crate::args::{ArgList, Args};
+use crate::cancel::{Cancel, Watch};
+use crate::client::{Client, Dispatch, Exclusive};
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::{Limits, Wait};
+use crate::options::Options;
+use crate::pipeline::{Pipeline, Replies};
+use crate::reply::{Frame, FromReply, Pushes, Reply};
+use crate::trace;
+use session::Session;
+
+/// A connection to a server, from [`dial`] or a [`Pool`](crate::Pool).
+///
+/// It is a [`Client`], and can also pipeline by hand:
+///
+/// ```
+/// # use redial::prelude::*;
+/// # let server = testbed::Server::start();
+/// let mut conn = redial::dial(server.url())?;
+/// conn.send("SET", ("name", "ada"))?;
+/// conn.send("GET", "name")?;
+/// conn.receive::<()>()?;
+/// assert_eq!(conn.receive::<String>()?, "ada");
+/// # Ok::<(), redial::Error>(())
+/// ```
+///
+/// A call after `send` reads every pending reply, and returns its own or the first server error
+/// among them. An error reply or a failed conversion leaves the connection usable. A timeout or
+/// any other failure on the way closes it for good, as a late reply could pass for the next one.
+///
+/// Dropping it flushes what was sent and gives the replies a second to come, unless the thread
+/// is panicking.
+pub struct Conn {
+    link: Link,
+    session: Session,
+    frame: Frame,
+    options: Arc<Options>,
+    /// Tells a pool whether it gets back the connection that it lent.
+    id: u64,
+    /// A checkout's limits, while the pool's callbacks run.
+    ambient: Option<Limits>,
+    /// Given when the server has lost the role that it was dialed for.
+    retirement: Option<(Cancel, Option<Watch>)>,
+}
+
+impl Conn {
+    /// Adds a command to the write buffer. Its reply comes from a later
+    /// [`receive`](Self::receive).
+    ///
+    /// Unlike `call`, this takes commands that don't get exactly one reply, such as `SUBSCRIBE`
+    /// or `MONITOR`. From then on `receive` returns whatever arrives, and calls are
+    /// [`Misuse`](ErrorKind::Misuse).
+    pub fn send(&mut self, name: &str, args: impl Args) -> Result<()> {
+        let span = trace::call(&self.options, name, &args);
+        let sent = self.start(&Limits::NONE).and_then(|wait| {
+            let command = self.link.encode(name, &args)?;
+            self.guarded(&wait, |conn| {
+                conn.link.write_encoded(name, &args)?;
+                conn.session.sent(command);
+                Ok(())
+            })
+        });
+        span.end(sent.map_err(|error| error.during(name).on(&self.options.address)))
+    }
+
+    /// Writes the buffered commands to the server.
+    pub fn flush(&mut self) -> Result<()> {
+        let flushed = self
+            .start(&Limits::NONE)
+            .and_then(|wait| self.guarded(&wait, |conn| conn.link.flush()));
+        flushed.map_err(|error| error.on(&self.options.address))
+    }
+
+    /// Flushes, then reads the oldest pending reply.
+    ///
+    /// With no reply pending this is [`Misuse`](ErrorKind::Misuse), unless the connection has
+    /// subscribed, monitors or tracks keys. It then waits for a message, and a timeout leaves the
+    /// connection usable.
+    pub fn receive<T: FromReply>(&mut self) -> Result<T> {
+        self.receive_under(&Limits::NONE, |reply| reply.to())
+    }
+
+    /// As [`receive`](Self::receive), but lends the reply to `read`, which is skipped on an
+    /// error reply.
+    pub fn receive_with<R>(&mut self, read: impl FnOnce(Reply<'_>) -> Result<R>) -> Result<R> {
+        self.receive_under(&Limits::NONE, |reply| reply.read(read))
+    }
+
+    /// As [`receive`](Self::receive), with `limit` in place of the connection's timeout.
+    pub fn receive_timeout<T: FromReply>(
+        &mut self,
+        limit: impl Into<Option<Duration>>,
+    ) -> Result<T> {
+        self.receive_under(&Limits::timeout(limit.into()), |reply| reply.to())
+    }
+
+    /// How many commands have been sent and not answered.
+    pub fn pending(&self) -> usize {
+        self.session.pending()
+    }
+
+    /// Why the connection is unusable, once it is.
+    pub fn error(&self) -> Option<&Error> {
+        self.link.failure()
+    }
+
+    /// Flushes, waits for the pending replies and closes. Unlike dropping, it reports a failure
+    /// or the first server error among those replies.
+    pub fn close(mut self) -> Result<()> {
+        if self.error().is_some() && self.pending() == 0 {
+            return Ok(());
+        }
+        let in_doubt = self.error().is_some_and(Error::outcome_unknown);
+        let drained = self
+            .drain(&Limits::NONE)
+            .map_err(|error| if in_doubt { error.with_outcome_unknown(true) } else { error });
+        self.abandon();
+        drained.map_err(|error| error.on(&self.options.address))
+    }
+
+    /// Closes without flushing.
+    pub(crate) fn abandon(&mut self) {
+        self.link.fail(Error::new(ErrorKind::Closed, "the connection was given up"));
+    }
+
+    /// Checks that a call can begin, and starts its clock.
+    #[inline]
+    fn start(&mut self, limits: &Limits) -> Result<Wait> {
+        if self.is_retired() {
+            self.link.fail(retired());
+        }
+        self.link.require_usable()?;
+        let wait = match &self.ambient {
+            None => limits.start(self.options.timeout),
+            Some(ambient) => ambient.and(limits).start(self.options.timeout),
+        };
+        wait.remaining_at(wait.started())?;
+        Ok(wait)
+    }
+
+    /// Runs `work` on the stream. If it fails, the connection is broken.
+    #[inline]
+    fn guarded<T>(&mut self, wait: &Wait, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.session.pending() == 0 && !self.session.unpaired {
+            self.link.settle();
+        }
+        let watches = self.link.begin(wait);
+        let result = work(self).map_err(|error| {
+            self.frame = Frame::default();
+            if self.is_retired() { retired() } else { error }
+        });
+        self.link.end(watches, wait, result)
+    }
+
+    /// Reads the reply to the oldest pending command into the connection's own frame.
+    #[inline]
+    fn read_next(&mut self) -> Result<()> {
+        self.link.allow_for(self.session.next_block_time());
+        self.link.read_fresh(&mut self.frame, Pushes::Skip)?;
+        self.session.answered(&mut self.frame);
+        Ok(())
+    }
+
+    /// Reads pending replies until `keep` are left, and returns the first error among them.
+    #[inline]
+    fn read_pending(&mut self, keep: usize) -> Result<Option<Error>> {
+        let mut first_error = None;
+        while self.session.pending() > keep {
+            let name = self.session.next().map_or("", |command| command.spec.name);
+            self.read_next()?;
+            first_error = first_error
+                .or_else(|| Some(Error::from(self.frame.error(self.frame.latest())?).during(name)));
+        }
+        Ok(first_error)
+    }
+
+    /// Flushes, and reads every pending reply.
+    fn drain(&mut self, limits: &Limits) -> Result<()> {
+        let wait = self.start(limits)?;
+        let first_error = self.guarded(&wait, |conn| {
+            conn.link.flush()?;
+            if conn.session.unpaired { Ok(None) } else { conn.read_pending(0) }
+        })?;
+        first_error.map_or(Ok(()), Err)
+    }
+
+    fn receive_under<R>(
+        &mut self,
+        limits: &Limits,
+        read: impl FnOnce(Reply<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let name = self.session.next().map_or("", |command| command.spec.name);
+        let result = self.receive_frame(limits).and_then(|()| self.frame.consume(read));
+        result.map_err(|error| error.during(name).on(&self.options.address))
+    }
+
+    fn receive_frame(&mut self, limits: &Limits) -> Result<()> {
+        let owed = self.pending() > 0;
+        let received = self.start(limits).and_then(|wait| {
+            if owed {
+                self.guarded(&wait, |conn| conn.link.flush().and_then(|()| conn.read_next()))
+            } else if self.session.listens() {
+                self.guarded(&wait, |conn| conn.link.flush().and_then(|()| conn.listen()))?
+            } else {
+                Err(Error::misuse("no reply is pending: `send` a command first"))
+            }
+        });
+        received.map_err(|error| match self.link.failure() {
+            Some(failure) if self.session.give_up_next().is_some() => failure.clone(),
+            // The command is still pending, and may have left.
+            None if owed => error.with_outcome_unknown(true),
+            _ => error,
+        })
+    }
+
+    /// Waits for something that no command is owed, so a timeout breaks nothing.
+    fn listen(&mut self) -> Result<Result<()>> {
+        match self.link.read_fresh(&mut self.frame, Pushes::Deliver) {
+            Err(error) if self.link.wire().is_out_of_time() => Ok(Err(error)),
+            result => result.map(Ok),
+        }
+    }
+
+    #[inline]
+    fn is_retired(&self) -> bool {
+        self.retirement.as_ref().is_some_and(|(signal, _)| signal.is_cancelled())
+    }
+
+    /// Has `signal` close the connection, even in the middle of a call.
+    pub(crate) fn retire_on(&mut self, signal: &Cancel) {
+        let watch = self.link.interrupter().map(|interrupt| signal.watch(interrupt));
+        self.retirement = Some((signal.clone(), watch));
+    }
+}
+
+fn retired() -> Error {
+    Error::new(ErrorKind::Closed, "the server lost its role in a failover, so get a new connection")
+}
+
+impl Client for Conn {}
+
+impl Dispatch for Conn {
+    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
+        let wait = self.start(limits)?;
+        self.session.require_paired()?;
+        let command = self.link.encode(name, args)?.require_one_reply()?;
+        let earlier_error = self.guarded(&wait, |conn| {
+            conn.link.write_encoded(name, args)?;
+            conn.session.sent(command);
+            conn.link.flush()?;
+            let earlier_error = conn.read_pending(1)?;
+            conn.read_next()?;
+            Ok(earlier_error)
+        });
+        match earlier_error.inspect_err(|_| self.session.give_up_all())? {
+            None => Ok(&mut self.frame),
+            Some(error) => Err(error),
+        }
+    }
+
+    fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
+        self.run_pipeline(pipeline, limits)
+    }
+
+    fn dispatch_exclusive(
+        &mut self,
+        _: &ArgList,
+        limits: &Limits,
+        work: Exclusive<'_>,
+    ) -> Result<()> {
+        work(self, limits)
+    }
+
+    #[inline]
+    fn dial_options(&self) -> &Options {
+        &self.options
+    }
+
+    fn is_entangled(&self) -> bool {
+        self.session.in_multi || self.pending() > 0
+    }
+}
+
+impl Drop for Conn {
+    /// Closing a socket with replies unread resets it, and the server would drop the commands
+    /// that it has not come to yet.
+    fn drop(&mut self) {
+        if !thread::panicking()
+            && self.error().is_none()
+            && (self.pending() > 0 || self.session.unpaired)
+        {
+            let _ = self.drain(&reuse::grace());
+        }
+    }
+}
+
+impl fmt::Debug for Conn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Conn")
+            .field("address", &self.options.address)
+            .field("pending", &self.pending())
+            .field("error", &self.error())
+            .finish_non_exhaustive()
+    }
+}

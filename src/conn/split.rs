@@ -1,0 +1,202 @@
+//! One connection for two threads.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fmt, mem, thread};
+
+use super::session::Session;
+use super::{Conn, Link, reuse};
+use crate::args::Args;
+use crate::cancel::Waker;
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Limits;
+use crate::options::Options;
+use crate::reply::{FromReply, Kind, Reply};
+use crate::sync::lock;
+
+impl Conn {
+    /// Flushes, and splits the connection so that one thread can send while another receives.
+    /// It works over TLS too. A failure in either half closes both.
+    ///
+    /// ```
+    /// # let server = testbed::Server::start();
+    /// let (mut sender, mut receiver) = redial::dial(server.url())?.split()?;
+    /// let writer = std::thread::spawn(move || {
+    ///     (0..100).try_for_each(|_| sender.send("INCR", "n"))?;
+    ///     sender.flush()
+    /// });
+    /// for expected in 1..=100 {
+    ///     assert_eq!(receiver.receive::<i64>()?, expected);
+    /// }
+    /// writer.join().unwrap()?;
+    /// # Ok::<(), redial::Error>(())
+    /// ```
+    pub fn split(mut self) -> Result<(SendHalf, ReceiveHalf)> {
+        let link = self.split_writer()?;
+        let session = Arc::new(Mutex::new(mem::take(&mut self.session)));
+        let sender = SendHalf { link, session: session.clone(), options: self.options.clone() };
+        Ok((sender, ReceiveHalf { conn: self, session }))
+    }
+
+    /// A link that takes over the writing.
+    pub(crate) fn split_writer(&mut self) -> Result<Link> {
+        let wait = self.start(&Limits::timeout(Some(self.options.connect_timeout)))?;
+        self.guarded(&wait, |conn| conn.link.flush())?;
+        self.link.split_writer().map_err(|error| error.on(&self.options.address))
+    }
+}
+
+/// The half of a [`Conn`] that sends. Dropping it flushes, unless the thread is panicking, and
+/// leaves the other half open.
+pub struct SendHalf {
+    link: Link,
+    session: Arc<Mutex<Session>>,
+    options: Arc<Options>,
+}
+
+impl SendHalf {
+    /// As [`Conn::send`].
+    pub fn send(&mut self, name: &str, args: impl Args) -> Result<()> {
+        let sent =
+            self.link.require_usable().and_then(|()| self.link.encode(name, &args)).and_then(
+                |command| {
+                    // First, as the reply can come before a large write returns.
+                    lock(&self.session).sent(command);
+                    self.guarded(&Limits::NONE, |link| link.write_encoded(name, &args))
+                },
+            );
+        sent.map_err(|error| error.during(name).on(&self.options.address))
+    }
+
+    /// As [`Conn::flush`]. The other half never flushes.
+    pub fn flush(&mut self) -> Result<()> {
+        self.guarded(&Limits::NONE, Link::flush).map_err(|error| error.on(&self.options.address))
+    }
+
+    /// Flushes and closes the connection, which wakes a thread that waits in the other half.
+    pub fn close(mut self) -> Result<()> {
+        let flushed = self.flush();
+        self.link.fail(Error::new(ErrorKind::Closed, "the connection was closed"));
+        flushed
+    }
+
+    pub(crate) fn interrupter(&mut self) -> Option<Waker> {
+        self.link.interrupter()
+    }
+
+    fn guarded(
+        &mut self,
+        limits: &Limits,
+        work: impl FnOnce(&mut Link) -> Result<()>,
+    ) -> Result<()> {
+        self.link.require_usable()?;
+        self.link.guarded(&limits.start(self.options.timeout), work)
+    }
+}
+
+impl Drop for SendHalf {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            let _ = self.guarded(&reuse::grace(), Link::flush);
+        }
+    }
+}
+
+/// The half of a [`Conn`] that receives.
+pub struct ReceiveHalf {
+    /// Its own session is empty.
+    conn: Conn,
+    session: Arc<Mutex<Session>>,
+}
+
+impl ReceiveHalf {
+    /// Reads the oldest pending reply, or waits for the reply to a command that is yet to be
+    /// sent. A timeout with no reply pending leaves the connection usable.
+    pub fn receive<T: FromReply>(&mut self) -> Result<T> {
+        self.receive_under(&Limits::NONE, |reply| reply.to())
+    }
+
+    /// As [`receive`](Self::receive), but lends the reply to `read`, which is skipped on an
+    /// error reply.
+    pub fn receive_with<R>(&mut self, read: impl FnOnce(Reply<'_>) -> Result<R>) -> Result<R> {
+        self.receive_under(&Limits::NONE, |reply| reply.read(read))
+    }
+
+    /// As [`receive`](Self::receive), with `limit` in place of the connection's timeout.
+    pub fn receive_timeout<T: FromReply>(
+        &mut self,
+        limit: impl Into<Option<Duration>>,
+    ) -> Result<T> {
+        self.receive_under(&Limits::timeout(limit.into()), |reply| reply.to())
+    }
+
+    /// How many commands have been sent and not answered.
+    pub fn pending(&self) -> usize {
+        lock(&self.session).pending()
+    }
+
+    /// Why this half is unusable, once it is.
+    pub fn error(&self) -> Option<&Error> {
+        self.conn.error()
+    }
+
+    pub(crate) fn receive_under<R>(
+        &mut self,
+        limits: &Limits,
+        read: impl FnOnce(Reply<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let received = self.receive_frame(limits).map_err(|error| {
+            let mut session = lock(&self.session);
+            let owed =
+                if self.conn.error().is_some() { session.give_up_next() } else { session.next() };
+            error.with_outcome_unknown(owed.is_some())
+        });
+        received
+            .and_then(|()| self.conn.frame.consume(read))
+            .map_err(|error| error.on(&self.conn.options.address))
+    }
+
+    fn receive_frame(&mut self, limits: &Limits) -> Result<()> {
+        loop {
+            let mut wait = self.conn.start(limits)?;
+            let was_owed = {
+                let session = lock(&self.session);
+                wait.extend(session.next_block_time());
+                session.pending() > 0
+            };
+            let session = &self.session;
+            let listened = self.conn.guarded(&wait, |conn| {
+                loop {
+                    if let Err(timeout) = conn.listen()? {
+                        return if was_owed { Err(timeout) } else { Ok(Err(timeout)) };
+                    }
+                    let mut session = lock(session);
+                    if conn.frame.kind(conn.frame.latest()) != Kind::Push {
+                        session.answered(&mut conn.frame);
+                        return Ok(Ok(()));
+                    } else if session.pending() == 0 && session.listens() {
+                        return Ok(Ok(()));
+                    }
+                }
+            })?;
+            // A command that was sent during the wait gets its own time.
+            if listened.is_ok() || self.pending() == 0 {
+                return listened;
+            }
+        }
+    }
+}
+
+impl fmt::Debug for SendHalf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SendHalf").field("address", &self.options.address).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ReceiveHalf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReceiveHalf")
+            .field("address", &self.conn.options.address)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! How long a call may take: [`Limits`] as the caller states them, and a [`Wait`] once the
+//! clock runs.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::cancel::{Cancel, Waker, Watch};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Stands in for "no limit" where the system wants a figure. Waits loop, so it ends nothing.
+const LONGEST_NAP: Duration = Duration::from_secs(3600);
+
+/// What a scoped view asks of the calls through it.
+#[derive(Clone, Debug, Default)]
+pub struct Limits {
+    /// Replaces the connection's own timeout.
+    timeout: Option<Option<Duration>>,
+    deadline: Option<Instant>,
+    cancels: Option<Arc<[Cancel]>>,
+}
+
+impl Limits {
+    pub(crate) const NONE: Self = Self { timeout: None, deadline: None, cancels: None };
+
+    pub(crate) fn timeout(limit: Option<Duration>) -> Self {
+        Self { timeout: Some(limit), ..Self::NONE }
+    }
+
+    pub(crate) fn deadline(at: Option<Instant>) -> Self {
+        Self { deadline: at, ..Self::NONE }
+    }
+
+    pub(crate) fn cancel(cancel: &Cancel) -> Self {
+        Self { cancels: Some(Arc::new([cancel.clone()])), ..Self::NONE }
+    }
+
+    /// Both sets of limits at once. Of two timeouts, the one in `later` counts.
+    pub(crate) fn and(&self, later: &Self) -> Self {
+        Self {
+            timeout: later.timeout.or(self.timeout),
+            deadline: earliest(self.deadline, later.deadline),
+            cancels: match (&self.cancels, &later.cancels) {
+                (Some(a), Some(b)) => Some(a.iter().chain(b.iter()).cloned().collect()),
+                (a, b) => a.as_ref().or(b.as_ref()).cloned(),
+            },
+        }
+    }
+
+    /// Starts the clock. `timeout` counts unless these limits replace it.
+    #[inline]
+    pub(crate) fn start(&self, timeout: Option<Duration>) -> Wait {
+        let started = Instant::now();
+        Wait {
+            started,
+            due: self.timeout.unwrap_or(timeout).and_then(|limit| started.checked_add(limit)),
+            deadline: self.deadline,
+            cancels: self.cancels.clone(),
+        }
+    }
+}
+
+/// The time that is left to one call, dial or checkout.
+#[derive(Clone, Debug)]
+pub(crate) struct Wait {
+    started: Instant,
+    /// When the timeout ends. A blocking command moves it.
+    due: Option<Instant>,
+    /// Never moves.
+    deadline: Option<Instant>,
+    cancels: Option<Arc<[Cancel]>>,
+}
+
+impl Wait {
+    pub fn at_most(limit: Option<Duration>) -> Self {
+        Limits::NONE.start(limit)
+    }
+
+    pub fn started(&self) -> Instant {
+        self.started
+    }
+
+    /// Adds the time that a command may block for.
+    pub fn extend(&mut self, block: Duration) {
+        self.due = self.due.and_then(|due| due.checked_add(block));
+    }
+
+    /// Limits for one step of this wait, which has a timeout of its own too.
+    pub fn for_step(&self) -> Limits {
+        Limits { timeout: None, deadline: self.end(), cancels: self.cancels.clone() }
+    }
+
+    /// Limits under which a call ends when this wait does, and no sooner.
+    pub fn for_rest(&self) -> Limits {
+        Limits { timeout: Some(None), ..self.for_step() }
+    }
+
+    fn end(&self) -> Option<Instant> {
+        earliest(self.due, self.deadline)
+    }
+
+    pub fn is_cancellable(&self) -> bool {
+        self.cancels.is_some()
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancels.as_deref().is_some_and(|cancels| cancels.iter().any(Cancel::is_cancelled))
+    }
+
+    /// How long the next nap may be, or why the wait is over.
+    #[inline]
+    pub fn remaining(&self) -> Result<Duration> {
+        self.remaining_at(Instant::now())
+    }
+
+    /// As [`remaining`](Self::remaining), for a caller that has just read the clock.
+    #[inline]
+    pub fn remaining_at(&self, now: Instant) -> Result<Duration> {
+        if self.is_cancelled() {
+            return Err(Error::new(ErrorKind::Cancelled, "cancelled"));
+        }
+        match self.end() {
+            None => Ok(LONGEST_NAP),
+            Some(end) if now < end => Ok((end - now).min(LONGEST_NAP)),
+            Some(_) => {
+                let why = format!("timed out after {:.1?}", now - self.started);
+                Err(Error::new(ErrorKind::Timeout, why))
+            }
+        }
+    }
+
+    /// Has a cancellation run the waker, which is only made if one can happen.
+    #[inline]
+    pub fn watch(&self, waker: impl FnOnce() -> Option<Waker>) -> Vec<Watch> {
+        let Some(cancels) = &self.cancels else { return Vec::new() };
+        let Some(waker) = waker() else { return Vec::new() };
+        cancels.iter().map(|cancel| cancel.watch(waker.clone())).collect()
+    }
+
+    /// Has a cancellation unpark the current thread.
+    pub fn watch_parked(&self) -> Vec<Watch> {
+        self.watch(|| {
+            let thread = thread::current();
+            Some(Arc::new(move || thread.unpark()))
+        })
+    }
+
+    /// Sleeps for `pause`, unless the wait ends first.
+    pub fn sleep(&self, pause: Duration) -> Result<()> {
+        let _watch = self.watch_parked();
+        let began = Instant::now();
+        loop {
+            let remaining = self.remaining()?;
+            match pause.saturating_sub(began.elapsed()) {
+                Duration::ZERO => return Ok(()),
+                left => thread::park_timeout(left.min(remaining)),
+            }
+        }
+    }
+}
+
+fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}

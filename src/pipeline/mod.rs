@@ -1,0 +1,205 @@
+//! Many commands in one round trip.
+
+mod replies;
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use replies::Replies;
+
+use crate::args::Args;
+use crate::catalog::{Batch, Effect};
+use crate::error::{Error, Result};
+use crate::reply::{FromReply, Reply, Value};
+
+/// A conversion from a reply.
+pub(crate) type Read<T> = fn(Reply<'_>) -> Result<T>;
+
+/// Commands that [`Client::run`](crate::Client::run) sends together.
+///
+/// It has [`call`](Self::call) and every typed command. Each returns a [`Slot`], which later
+/// picks that command's result out of the [`Replies`].
+///
+/// ```
+/// # use redial::prelude::*;
+/// # let server = testbed::Server::start();
+/// # let mut conn = redial::dial(server.url())?;
+/// let mut pipeline = Pipeline::new();
+/// pipeline.set("name", "ada");
+/// let name = pipeline.get::<String>("name");
+/// let visits = pipeline.call::<i64>("INCR", "visits");
+///
+/// let replies = conn.run(&pipeline)?;
+/// assert_eq!(replies.get(name)?.as_deref(), Some("ada"));
+/// assert_eq!(replies.get(visits)?, 1);
+/// # Ok::<(), redial::Error>(())
+/// ```
+pub struct Pipeline {
+    /// Ties slots to replies. `clear` takes a new one.
+    id: u64,
+    batch: Batch,
+    /// The positions of commands that had nothing to do and are not sent, with their replies.
+    unsent: Vec<(usize, Value)>,
+    failure: Option<Error>,
+    atomic: bool,
+    allows_errors: bool,
+}
+
+/// The place of one command in a [`Pipeline`], and the type of its result.
+pub struct Slot<T> {
+    pipeline: u64,
+    position: usize,
+    read: Read<T>,
+}
+
+impl Pipeline {
+    /// A plain pipeline. Other clients' commands can run between its own.
+    pub fn new() -> Self {
+        Self {
+            id: new_id(),
+            batch: Batch::default(),
+            unsent: Vec::new(),
+            failure: None,
+            atomic: false,
+            allows_errors: false,
+        }
+    }
+
+    /// A pipeline that is wrapped in `MULTI` and `EXEC`, so that nothing runs between its
+    /// commands. The server undoes nothing if one of them fails as it runs.
+    pub fn atomic() -> Self {
+        Self { atomic: true, ..Self::new() }
+    }
+
+    /// Has `run` succeed though commands fail. [`Replies::get`] then returns each one's error.
+    pub fn allow_errors(&mut self) -> &mut Self {
+        self.allows_errors = true;
+        self
+    }
+
+    /// Adds any command. If it can't be encoded, `run` returns that error and sends nothing.
+    #[inline]
+    pub fn call<T: FromReply>(&mut self, name: &str, args: impl Args) -> Slot<T> {
+        self.add(name, &args, |reply| reply.to(), None)
+    }
+
+    /// `if_empty` is the reply to a command whose list of keys or values is empty.
+    #[inline]
+    pub(crate) fn add<T>(
+        &mut self,
+        name: &str,
+        args: &impl Args,
+        read: Read<T>,
+        if_empty: Option<&Value>,
+    ) -> Slot<T> {
+        let position = self.len();
+        match self.batch.push(name, args) {
+            Ok(command)
+                if self.atomic
+                    && matches!(
+                        command.spec.effect,
+                        Effect::Multi | Effect::EndsMulti | Effect::Watch
+                    ) =>
+            {
+                self.fail(
+                    name,
+                    position,
+                    Error::misuse("an atomic pipeline is a transaction already"),
+                );
+            }
+            Ok(_) => {}
+            Err(error) => match if_empty {
+                Some(reply) if error.is_empty_list() => self.unsent.push((position, reply.clone())),
+                _ => {
+                    self.unsent.push((position, Value::Nil));
+                    self.fail(name, position, error);
+                }
+            },
+        }
+        Slot { pipeline: self.id, position, read }
+    }
+
+    #[cold]
+    fn fail(&mut self, name: &str, position: usize, error: Error) {
+        self.failure.get_or_insert_with(|| error.during(name).at_position(position));
+    }
+
+    /// How many commands there are.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.batch.len() + self.unsent.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Removes every command, and keeps the memory and the settings. Slots from before don't
+    /// work on replies from after.
+    pub fn clear(&mut self) {
+        self.batch.clear();
+        self.unsent.clear();
+        (self.id, self.failure) = (new_id(), None);
+    }
+
+    pub(crate) fn is_atomic(&self) -> bool {
+        self.atomic
+    }
+
+    /// The commands to send, without `MULTI` and `EXEC`.
+    pub(crate) fn batch(&self) -> Result<&Batch> {
+        self.failure.clone().map_or(Ok(&self.batch), Err)
+    }
+
+    /// Says in `error` that it is about the command at `index` of the batch.
+    pub(crate) fn blame(&self, index: usize, error: Error) -> Error {
+        let position = self
+            .unsent
+            .iter()
+            .fold(index, |position, (skipped, _)| position + usize::from(*skipped <= position));
+        error.during(self.batch.commands()[index].spec.name).at_position(position)
+    }
+}
+
+fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Default for Pipeline {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Leaves the arguments out: one may be a password.
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pipeline")
+            .field("len", &self.len())
+            .field("atomic", &self.atomic)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T> Slot<T> {
+    /// Which command of its pipeline this is, counted from 0, as in [`Error::position`].
+    pub fn position(self) -> usize {
+        self.position
+    }
+}
+
+impl<T> Clone for Slot<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Slot<T> {}
+
+impl<T> fmt::Debug for Slot<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot").field("position", &self.position).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,116 @@
+//! What a pipeline gets back.
+
+use std::fmt;
+
+use super::{Pipeline, Slot};
+use crate::error::{Error, ErrorKind, Result};
+use crate::reply::{Frame, FromReply, Kind};
+
+/// The replies to one run of a [`Pipeline`], ready to be converted.
+pub struct Replies {
+    pipeline: u64,
+    frame: Frame,
+    /// Where each command's reply starts in the frame.
+    roots: Vec<usize>,
+}
+
+impl Replies {
+    /// The result of one command. A slot of another pipeline is
+    /// [`Misuse`](ErrorKind::Misuse).
+    #[inline]
+    pub fn get<T>(&self, slot: Slot<T>) -> Result<T> {
+        let root = self
+            .roots
+            .get(slot.position)
+            .filter(|_| slot.pipeline == self.pipeline)
+            .ok_or_else(|| {
+                Error::misuse(
+                    "the slot is not from the pipeline, as it was then, that these replies answer",
+                )
+            })?;
+        (slot.read)(self.frame.view(*root)).map_err(|error| error.at_position(slot.position))
+    }
+
+    /// Every reply, in order, as one type. As a [`Value`](crate::Value), an error is kept.
+    pub fn all<T: FromReply>(&self) -> Result<Vec<T>> {
+        let mut values = Vec::with_capacity(self.roots.len());
+        for &root in &self.roots {
+            match self.frame.view(root).nested().to() {
+                Ok(value) => values.push(value),
+                Err(error) => return Err(error.at_position(values.len())),
+            }
+        }
+        Ok(values)
+    }
+
+    /// How many replies there are.
+    pub fn len(&self) -> usize {
+        self.roots.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.roots.is_empty()
+    }
+}
+
+impl Pipeline {
+    /// Takes the replies to everything that was sent, `MULTI` and `EXEC` included.
+    pub(crate) fn finish(&self, mut frame: Frame, mut roots: Vec<usize>) -> Result<Replies> {
+        if self.atomic {
+            roots = self.open_transaction(&frame, &roots)?;
+        }
+        if !self.allows_errors {
+            self.require_success(&frame, &roots)?;
+        }
+        if !self.unsent.is_empty() {
+            let mut sent = std::mem::take(&mut roots).into_iter();
+            for (position, reply) in &self.unsent {
+                roots.extend(sent.by_ref().take(position - roots.len()));
+                frame.push_value(reply)?;
+                roots.push(frame.latest());
+            }
+            roots.extend(sent);
+        }
+        Ok(Replies { pipeline: self.id, frame, roots })
+    }
+
+    fn require_success(&self, frame: &Frame, roots: &[usize]) -> Result<()> {
+        match roots.iter().enumerate().find_map(|(index, &root)| Some((index, frame.error(root)?)))
+        {
+            Some((index, error)) => Err(self.blame(index, error.into())),
+            None => Ok(()),
+        }
+    }
+
+    /// Finds the replies inside that of `EXEC`.
+    fn open_transaction(&self, frame: &Frame, roots: &[usize]) -> Result<Vec<usize>> {
+        let malformed = || {
+            Error::new(ErrorKind::Protocol, "EXEC did not get one reply for each command")
+                .with_outcome_unknown(true)
+        };
+        let &[multi, ref queued @ .., exec] = roots else { return Err(malformed()) };
+        if let Some(error) = frame.error(multi) {
+            let error =
+                Error::from(error).within("no transaction began, so its commands ran one by one");
+            return Err(error.during("MULTI").with_outcome_unknown(true));
+        }
+        self.require_success(frame, queued)?;
+        match frame.kind(exec) {
+            Kind::Nil => Err(Error::new(
+                ErrorKind::Aborted,
+                "a watched key changed, so the transaction did not run",
+            )),
+            Kind::Error => Err(frame.view(exec).mismatch("an array").during("EXEC")),
+            _ => Some(frame.children(exec).collect::<Vec<_>>())
+                .filter(|replies| replies.len() == queued.len())
+                .ok_or_else(malformed),
+        }
+    }
+}
+
+impl fmt::Debug for Replies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replies").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

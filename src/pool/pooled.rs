@@ -1,0 +1,73 @@
+//! A borrowed connection.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use super::shared::{Entry, Lease};
+use crate::client::{Client, forward_dispatch};
+use crate::conn::Conn;
+
+const HELD: &str = "the entry is only taken as the connection goes away";
+
+/// A [`Conn`] that goes back to its [`Pool`](crate::Pool) when it is dropped.
+///
+/// The next borrower never sees what this one did. Unread replies get a second to come, an open
+/// `MULTI` or `WATCH` is undone, and a connection with any other change is closed.
+pub struct PooledConn {
+    entry: Option<Box<Entry>>,
+    /// Declared last, so that a connection is closed before its token is free.
+    lease: Lease,
+}
+
+impl PooledConn {
+    #[inline]
+    pub(super) fn new((entry, lease): (Box<Entry>, Lease)) -> Self {
+        Self { entry: Some(entry), lease }
+    }
+
+    /// Closes the connection in place of returning it.
+    pub fn destroy(mut self) {
+        self.entry = None;
+        self.lease.forfeit();
+    }
+
+    /// Takes the connection out of the pool, which no longer counts it.
+    pub fn detach(mut self) -> Conn {
+        self.lease.forfeit();
+        self.entry.take().expect(HELD).conn
+    }
+}
+
+impl Deref for PooledConn {
+    type Target = Conn;
+
+    #[inline]
+    fn deref(&self) -> &Conn {
+        &self.entry.as_ref().expect(HELD).conn
+    }
+}
+
+impl DerefMut for PooledConn {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Conn {
+        &mut self.entry.as_mut().expect(HELD).conn
+    }
+}
+
+impl Drop for PooledConn {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(entry) = self.entry.take() {
+            self.lease.check_in(entry);
+        }
+    }
+}
+
+impl Client for PooledConn {}
+forward_dispatch!([] PooledConn, |this| (**this), |limits| limits);
+
+impl fmt::Debug for PooledConn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PooledConn").field(&**self).finish()
+    }
+}

@@ -1,0 +1,149 @@
+//! The settings of a pool, which every builder in the crate offers under the same names.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::conn::Conn;
+use crate::error::{Error, Result};
+
+const DEFAULT_SIZE: usize = 32;
+/// The token channel allocates for every token.
+const LARGEST_SIZE: usize = 1_000_000;
+
+type OnConnect = dyn Fn(&mut Conn) -> Result<()> + Send + Sync;
+type TestOnBorrow = dyn Fn(&mut Conn, Duration) -> Result<()> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct PoolSettings {
+    pub max_active: usize,
+    pub max_idle: Option<usize>,
+    pub wait: bool,
+    pub wait_timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+    pub max_lifetime: Option<Duration>,
+    pub test_on_borrow: Option<Arc<TestOnBorrow>>,
+    pub on_connect: Option<Arc<OnConnect>>,
+}
+
+impl Default for PoolSettings {
+    fn default() -> Self {
+        Self {
+            max_active: DEFAULT_SIZE,
+            max_idle: None,
+            wait: true,
+            wait_timeout: Some(Duration::from_secs(30)),
+            idle_timeout: Some(Duration::from_secs(300)),
+            max_lifetime: None,
+            test_on_borrow: None,
+            on_connect: None,
+        }
+    }
+}
+
+impl PoolSettings {
+    pub fn check(&self) -> Result<()> {
+        if self.max_active > LARGEST_SIZE {
+            return Err(Error::config(format!(
+                "max_active is at most {LARGEST_SIZE}: use 0 for no limit"
+            )));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn max_idle(&self) -> usize {
+        self.max_idle.unwrap_or(if self.max_active == 0 { DEFAULT_SIZE } else { self.max_active })
+    }
+}
+
+impl fmt::Debug for PoolSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PoolSettings")
+            .field("max_active", &self.max_active)
+            .field("max_idle", &self.max_idle())
+            .field("wait", &self.wait)
+            .field("wait_timeout", &self.wait_timeout)
+            .field("idle_timeout", &self.idle_timeout)
+            .field("max_lifetime", &self.max_lifetime)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The setters of a builder that has a field `pool: PoolSettings`.
+macro_rules! pool_setters {
+    () => {
+        /// The most connections that a pool has open, idle ones included. The default is 32, and
+        /// 0 is no limit.
+        pub fn max_active(mut self, n: usize) -> Self {
+            self.pool.max_active = n;
+            self
+        }
+
+        /// The most connections that a pool keeps idle. The default is `max_active`, or 32 if
+        /// that has no limit.
+        pub fn max_idle(mut self, n: usize) -> Self {
+            self.pool.max_idle = Some(n);
+            self
+        }
+
+        /// Whether a thread waits when every connection is in use, as it does by default, or
+        /// gets [`PoolExhausted`](crate::ErrorKind::PoolExhausted).
+        pub fn wait(mut self, wait: bool) -> Self {
+            self.pool.wait = wait;
+            self
+        }
+
+        /// How long a thread waits before it gets [`PoolTimeout`](crate::ErrorKind::PoolTimeout).
+        /// The default is 30 s, and `None` is no limit. A dial has its own limit.
+        pub fn wait_timeout(mut self, limit: impl Into<Option<std::time::Duration>>) -> Self {
+            self.pool.wait_timeout = limit.into();
+            self
+        }
+
+        /// How long a connection may be idle. The default is 5 min. No thread watches the clock:
+        /// the next checkout closes it.
+        pub fn idle_timeout(mut self, limit: impl Into<Option<std::time::Duration>>) -> Self {
+            self.pool.idle_timeout = limit.into();
+            self
+        }
+
+        /// How old a connection may be when it is handed out. There is no limit by default. Each
+        /// gets up to a tenth less, at random, so that they don't all end together.
+        pub fn max_lifetime(mut self, limit: impl Into<Option<std::time::Duration>>) -> Self {
+            self.pool.max_lifetime = limit.into();
+            self
+        }
+
+        /// Tests an idle connection before it is handed out, given how long it has been idle. If
+        /// the test fails, the connection is closed and the next is tried.
+        ///
+        /// A connection that the server has closed is found without this. It is for those that
+        /// a firewall drops in silence.
+        pub fn test_on_borrow(
+            mut self,
+            test: impl Fn(&mut $crate::conn::Conn, std::time::Duration) -> $crate::error::Result<()>
+            + Send
+            + Sync
+            + 'static,
+        ) -> Self {
+            self.pool.test_on_borrow = Some(std::sync::Arc::new(test));
+            self
+        }
+
+        /// Sets up each new connection. What it sets counts as the connection's clean state, and
+        /// its error is the dial's.
+        pub fn on_connect(
+            mut self,
+            set_up: impl Fn(&mut $crate::conn::Conn) -> $crate::error::Result<()>
+            + Send
+            + Sync
+            + 'static,
+        ) -> Self {
+            self.pool.on_connect = Some(std::sync::Arc::new(set_up));
+            self
+        }
+    };
+}
+
+pub(crate) use pool_setters;

@@ -1,0 +1,82 @@
+//! What a pool counts.
+
+use std::time::Duration;
+
+use crate::conn::Unfit;
+
+/// A snapshot of a pool, from [`Pool::stats`](crate::Pool::stats). The first three fields are
+/// present counts, and the others only grow.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// Connections that are idle, in use or being dialed.
+    pub active: usize,
+    /// Connections that wait to be used.
+    pub idle: usize,
+    /// Threads that wait for a connection.
+    pub waiting: usize,
+    /// How often a thread has had to wait.
+    pub wait_count: u64,
+    /// How long those waits took together.
+    pub wait_duration: Duration,
+    /// How many of them ended in [`PoolTimeout`](crate::ErrorKind::PoolTimeout).
+    pub timeouts: u64,
+    /// Dials, failed ones included.
+    pub dials: u64,
+    /// Dials that failed, in `on_connect` too.
+    pub dial_failures: u64,
+    /// Connections closed because they broke, timed out, were found dead or saw a panic.
+    pub closed_broken: u64,
+    /// Connections closed because a borrower left them in a state that can't be undone.
+    pub closed_altered: u64,
+    /// Connections closed by `idle_timeout`.
+    pub closed_idle_timeout: u64,
+    /// Connections closed by `max_lifetime`.
+    pub closed_max_lifetime: u64,
+    /// Connections closed by `max_idle`.
+    pub closed_max_idle: u64,
+    /// Connections closed by `test_on_borrow`.
+    pub closed_test_failed: u64,
+    /// Connections closed by `reset` or `close`, or because their server lost its role.
+    pub closed_retired: u64,
+    /// Connections that a borrower destroyed or detached.
+    pub removed: u64,
+}
+
+/// Why a connection leaves the pool.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Departure {
+    Broken,
+    Altered,
+    IdleTimeout,
+    MaxLifetime,
+    MaxIdle,
+    TestFailed,
+    Retired,
+    Removed,
+}
+
+impl From<Unfit> for Departure {
+    fn from(unfit: Unfit) -> Self {
+        match unfit {
+            Unfit::Broken => Self::Broken,
+            Unfit::Altered => Self::Altered,
+            Unfit::Demoted => Self::Retired,
+        }
+    }
+}
+
+impl PoolStats {
+    pub(super) fn count(&mut self, departure: Departure) {
+        *match departure {
+            Departure::Broken => &mut self.closed_broken,
+            Departure::Altered => &mut self.closed_altered,
+            Departure::IdleTimeout => &mut self.closed_idle_timeout,
+            Departure::MaxLifetime => &mut self.closed_max_lifetime,
+            Departure::MaxIdle => &mut self.closed_max_idle,
+            Departure::TestFailed => &mut self.closed_test_failed,
+            Departure::Retired => &mut self.closed_retired,
+            Departure::Removed => &mut self.removed,
+        } += 1;
+    }
+}

@@ -1,0 +1,122 @@
+//! Conversions to tuples, lists, sets and maps.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, Hash};
+
+use super::convert::FromReply;
+use super::view::{Elements, Reply};
+use crate::error::Result;
+
+impl<'a> Reply<'a> {
+    /// Sees the reply as rows of `width` elements, whether they are nested arrays or follow one
+    /// another in a flat one.
+    #[inline]
+    pub(crate) fn rows(self, width: usize) -> Result<Rows<'a>> {
+        let nested = self.is_table(width);
+        if !nested && self.len().is_some_and(|len| len % width != 0) {
+            return Err(self.mismatch(&format!("rows of {width} elements")));
+        }
+        let elements = self.into_elements()?;
+        let count = if nested { elements.len() } else { elements.len() / width };
+        Ok(Rows { elements, nested, count })
+    }
+}
+
+/// An array seen as rows of equal width.
+pub(crate) struct Rows<'a> {
+    elements: Elements<'a>,
+    nested: bool,
+    pub count: usize,
+}
+
+impl<'a> Rows<'a> {
+    /// Calls `visit` once for each row. It must take the whole row from the iterator.
+    #[inline]
+    pub fn for_each(
+        mut self,
+        mut visit: impl FnMut(&mut Elements<'a>) -> Result<()>,
+    ) -> Result<()> {
+        (0..self.count).try_for_each(|row| {
+            if self.nested {
+                visit(&mut self.elements.require()?.into_elements()?)
+            } else {
+                visit(&mut self.elements)
+            }
+            .map_err(|error| error.within(format_args!("row {row}")))
+        })
+    }
+
+    #[inline]
+    pub fn collect<T>(
+        self,
+        mut read: impl FnMut(&mut Elements<'a>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut rows = Vec::with_capacity(self.count);
+        self.for_each(|row| read(row).map(|value| rows.push(value)))?;
+        Ok(rows)
+    }
+}
+
+impl<T: FromReply> FromReply for Vec<T> {
+    #[inline]
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        T::vec_from_reply(reply)
+    }
+}
+
+impl<T: FromReply + Eq + Hash, S: BuildHasher + Default> FromReply for HashSet<T, S> {
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        T::vec_from_reply(reply).map(Self::from_iter)
+    }
+}
+
+impl<T: FromReply + Ord> FromReply for BTreeSet<T> {
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        T::vec_from_reply(reply).map(Self::from_iter)
+    }
+}
+
+impl<K: FromReply + Eq + Hash, V: FromReply, S: BuildHasher + Default> FromReply
+    for HashMap<K, V, S>
+{
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        let rows = reply.rows(2)?;
+        let mut map = Self::with_capacity_and_hasher(rows.count, S::default());
+        rows.for_each(|row| {
+            map.insert(row.convert()?, row.convert()?);
+            Ok(())
+        })?;
+        Ok(map)
+    }
+}
+
+impl<K: FromReply + Ord, V: FromReply> FromReply for BTreeMap<K, V> {
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        <(K, V)>::vec_from_reply(reply).map(Self::from_iter)
+    }
+}
+
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        tuples!(@impl [$first $($rest)*] [stringify!($first), $(stringify!($rest)),*].len());
+        tuples!($($rest)*);
+    };
+    (@impl [$($name:ident)*] $width:expr) => {
+        impl<$($name: FromReply),*> FromReply for ($($name,)*) {
+            fn from_reply(reply: Reply<'_>) -> Result<Self> {
+                if reply.len() != Some($width) {
+                    return Err(reply.mismatch(&format!("an array of {} elements", $width)));
+                }
+                let mut elements = reply.into_elements()?;
+                Ok(($(elements.convert::<$name>()?,)*))
+            }
+
+            fn vec_from_reply(reply: Reply<'_>) -> Result<Vec<Self>> {
+                reply.rows($width)?.collect(|row| Ok(($(row.convert::<$name>()?,)*)))
+            }
+        }
+    };
+}
+
+tuples!(A B C D E F G H I J K L M N O P);

@@ -1,0 +1,190 @@
+//! The conversion trait, and the conversions to single values.
+
+use super::parser::parse_float;
+use super::view::{Reply, not_utf8};
+use crate::error::{Result, ServerError};
+
+/// A type that a reply can be converted to.
+///
+/// Nothing is guessed. A reply that is not in this table is an
+/// [`ErrorKind::Conversion`](crate::ErrorKind::Conversion):
+///
+/// | Type | Made from |
+/// |---|---|
+/// | `()` | anything but nil |
+/// | `bool` | a boolean, the integers 0 and 1, the strings `0`, `1`, `false` and `true` |
+/// | integers other than `u8` | an integer, a boolean, or a string or double that spells an integer; it must fit |
+/// | `f32`, `f64` | a double, an integer, or a string that spells a number; a finite one must fit |
+/// | `String` | a string of valid UTF-8, or a number as its digits |
+/// | `Vec<u8>` | any string, or a number as its digits |
+/// | `Option<T>` | nil, as `None`, or whatever `T` is made from |
+/// | `Vec<T>`, `HashSet<T>`, `BTreeSet<T>` | an array or set, or a map as its keys and values in turn |
+/// | tuples | an array of exactly that length |
+/// | `Vec<(A, B)>`, `HashMap`, `BTreeMap` | a map, a flat array of pairs, or an array in which every element is an array of two |
+/// | `Vec` of longer tuples | likewise, flat or nested |
+/// | [`Value`](crate::Value) | anything |
+/// | `Result<T, ServerError>` | an error reply, as `Err`, or whatever `T` is made from |
+///
+/// Nil converts only to `Option` and `Value`. Anything else, `()` included, gets
+/// [`ErrorKind::Nil`](crate::ErrorKind::Nil), so that a lost `SET … NX` can't pass for a won lock.
+///
+/// An error reply, even one inside an array, is an
+/// [`ErrorKind::Server`](crate::ErrorKind::Server) for every type, except that `Value` keeps
+/// those inside an array and `Result<T, ServerError>` keeps its own.
+///
+/// ```
+/// use redial::{Error, FromReply, Reply, Value};
+/// use std::net::IpAddr;
+///
+/// struct Peer(IpAddr);
+///
+/// impl FromReply for Peer {
+///     fn from_reply(reply: Reply<'_>) -> redial::Result<Self> {
+///         reply.as_str()?.parse().map(Peer).map_err(Error::conversion)
+///     }
+/// }
+///
+/// let Peer(address) = Value::Bulk(b"::1".to_vec()).to()?;
+/// assert!(address.is_loopback());
+/// # Ok::<(), redial::Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "a Redis reply can't be converted to `{Self}`",
+    label = "expected an owned type such as `String`, `i64`, `Vec<T>` or `Option<T>`",
+    note = "to borrow from the reply, use `call_with`; for a struct, ask for `redial::Fields<T>` or `redial::Json<T>`",
+    note = "a `u8` must be read as a wider integer; for a type of your own, implement `redial::FromReply`"
+)]
+pub trait FromReply: Sized {
+    /// Converts one reply. To convert its parts, call [`Reply::to`] on them.
+    fn from_reply(reply: Reply<'_>) -> Result<Self>;
+
+    /// Converts a reply to a `Vec` of this type, one for each element.
+    ///
+    /// Override it for a row type that takes several elements of a flat array.
+    #[inline]
+    fn vec_from_reply(reply: Reply<'_>) -> Result<Vec<Self>> {
+        let elements = reply.into_elements()?;
+        let mut values = Vec::with_capacity(elements.len());
+        for element in elements {
+            match element.to() {
+                Ok(value) => values.push(value),
+                Err(error) => return Err(error.within(format_args!("element {}", values.len()))),
+            }
+        }
+        Ok(values)
+    }
+
+    /// Whether `Option<Self>` takes this reply, though it is not nil, for `None`.
+    #[doc(hidden)]
+    #[inline]
+    fn is_absent(_reply: &Reply<'_>) -> bool {
+        false
+    }
+
+    #[doc(hidden)]
+    const ACCEPTS_ERROR: bool = false;
+
+    #[doc(hidden)]
+    const ACCEPTS_QUEUED: bool = false;
+}
+
+impl FromReply for () {
+    const ACCEPTS_QUEUED: bool = true;
+
+    #[inline]
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        if reply.is_nil() || reply.first_error().is_some() {
+            return Err(reply.mismatch("a reply"));
+        }
+        Ok(())
+    }
+}
+
+impl FromReply for bool {
+    #[inline]
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        match (reply.integer(), reply.text()) {
+            (Some(0), _) | (_, Some(b"0" | b"false")) => Ok(false),
+            (Some(1), _) | (_, Some(b"1" | b"true")) => Ok(true),
+            _ => Err(reply.mismatch("0 or 1")),
+        }
+    }
+}
+
+macro_rules! integers {
+    ($($type:ty)*) => {$(
+        impl FromReply for $type {
+            #[inline]
+            fn from_reply(reply: Reply<'_>) -> Result<Self> {
+                match reply.integer() {
+                    Some(integer) => Self::try_from(integer).ok(),
+                    None => reply.text().and_then(|text| str::from_utf8(text).ok()?.parse().ok()),
+                }
+                .ok_or_else(|| reply.mismatch(concat!("an integer that fits `", stringify!($type), "`")))
+            }
+        }
+    )*};
+}
+
+integers!(i8 i16 i32 i64 i128 isize u16 u32 u64 u128 usize);
+
+impl FromReply for f64 {
+    #[inline]
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        // Digits that parse as infinity have overflowed.
+        let fits = |text: &[u8]| {
+            parse_float(text)
+                .filter(|number| !number.is_infinite() || !text.iter().any(u8::is_ascii_digit))
+        };
+        let number = reply.integer().map(|integer| integer as f64).or_else(|| fits(reply.text()?));
+        number.ok_or_else(|| reply.mismatch("a number that fits `f64`"))
+    }
+}
+
+impl FromReply for f32 {
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        // Parsed directly where possible: going through `f64` would round twice.
+        let direct = reply.text().and_then(|text| str::from_utf8(text).ok()?.parse::<f32>().ok());
+        let wide = f64::from_reply(reply.clone_view())?;
+        let narrow = direct.unwrap_or(wide as f32);
+        if narrow.is_infinite() && wide.is_finite() {
+            return Err(reply.mismatch("a number that fits `f32`"));
+        }
+        Ok(narrow)
+    }
+}
+
+impl FromReply for Vec<u8> {
+    #[inline]
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        reply.into_bytes()
+    }
+}
+
+impl FromReply for String {
+    #[inline]
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        String::from_utf8(reply.into_bytes()?).map_err(|error| not_utf8(error.utf8_error()))
+    }
+}
+
+impl<T: FromReply> FromReply for Option<T> {
+    const ACCEPTS_ERROR: bool = T::ACCEPTS_ERROR;
+
+    #[inline]
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        if reply.is_nil() || T::is_absent(&reply) { Ok(None) } else { reply.to().map(Some) }
+    }
+}
+
+impl<T: FromReply> FromReply for Result<T, ServerError> {
+    const ACCEPTS_ERROR: bool = true;
+    const ACCEPTS_QUEUED: bool = T::ACCEPTS_QUEUED;
+
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        match reply.server_error() {
+            Some(error) => Ok(Err(error)),
+            None => reply.to().map(Ok),
+        }
+    }
+}

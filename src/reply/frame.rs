@@ -1,0 +1,179 @@
+//! Replies as they are kept between reading and converting: their payloads in one buffer, and a
+//! flat index of their elements in the order of the wire.
+
+use std::mem;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use crate::buffer::Thrift;
+use crate::sync::lock;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Nil,
+    Int,
+    Bool,
+    Double,
+    BigNumber,
+    Simple,
+    /// `+QUEUED` inside `MULTI`: a receipt, not the command's reply.
+    Queued,
+    Error,
+    Bulk,
+    /// A bulk string that has an allocation of its own.
+    Large,
+    Verbatim,
+    Array,
+    Set,
+    Map,
+    Push,
+}
+
+impl Kind {
+    #[inline]
+    pub fn is_aggregate(self) -> bool {
+        matches!(self, Self::Array | Self::Set | Self::Map | Self::Push)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Node {
+    pub kind: Kind,
+    /// The bytes of a text, or the elements of an aggregate (two for each entry of a map).
+    pub len: u32,
+    /// The value of an integer or boolean, the offset of a text, the index of a large string,
+    /// or the number of nodes below an aggregate.
+    pub data: u64,
+}
+
+/// A large string, which can be lent for as long as the frame is borrowed or else moved out.
+#[derive(Debug, Default)]
+pub(super) struct LargeString {
+    owned: Mutex<Vec<u8>>,
+    lent: OnceLock<Vec<u8>>,
+}
+
+impl LargeString {
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        self.owned.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn lend(&self) -> &[u8] {
+        self.lent.get_or_init(|| mem::take(&mut lock(&self.owned)))
+    }
+
+    /// Only for the last user of the string. It copies if a borrow may still be alive.
+    pub fn take(&self) -> Vec<u8> {
+        self.lent.get().cloned().unwrap_or_else(|| mem::take(&mut lock(&self.owned)))
+    }
+}
+
+/// The sizes of a frame's parts at some moment, to go back to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Mark {
+    pub nodes: usize,
+    bytes: usize,
+    large: usize,
+}
+
+/// One or more whole replies.
+#[derive(Debug, Default)]
+pub struct Frame {
+    pub(super) nodes: Vec<Node>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) large: Vec<LargeString>,
+    /// The node at which the latest reply starts.
+    pub(super) latest: usize,
+    thrift: [Thrift; 2],
+}
+
+impl Frame {
+    pub(crate) fn with_room_for(replies: usize) -> Self {
+        let bytes = Vec::with_capacity(replies * 16);
+        Self { nodes: Vec::with_capacity(replies), bytes, ..Self::default() }
+    }
+
+    /// Forgets all replies, and keeps a modest amount of memory for the next.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        if self.nodes.is_empty() {
+            return;
+        }
+        self.thrift[0].clear(&mut self.nodes);
+        self.thrift[1].clear(&mut self.bytes);
+        self.large.clear();
+    }
+
+    #[inline]
+    pub(crate) fn latest(&self) -> usize {
+        self.latest
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self, index: usize) -> Kind {
+        self.nodes[index].kind
+    }
+
+    /// The payload of a string or an error, and nothing for other kinds.
+    #[inline]
+    pub(crate) fn text(&self, index: usize) -> &[u8] {
+        let Node { kind, len, data } = self.nodes[index];
+        match kind {
+            Kind::Large => self.large[data as usize].lend(),
+            Kind::Nil | Kind::Int | Kind::Bool => &[],
+            _ if kind.is_aggregate() => &[],
+            _ => &self.bytes[data as usize..][..len as usize],
+        }
+    }
+
+    /// The node that follows the reply or element at `index`.
+    #[inline]
+    pub(crate) fn after(&self, index: usize) -> usize {
+        let node = self.nodes[index];
+        index + 1 + if node.kind.is_aggregate() { node.data as usize } else { 0 }
+    }
+
+    /// Where each element of the aggregate at `index` starts.
+    pub(crate) fn children(&self, index: usize) -> impl Iterator<Item = usize> {
+        let end = self.after(index);
+        let within = move |child: usize| (child < end).then_some(child);
+        std::iter::successors(within(index + 1), move |&child| within(self.after(child)))
+    }
+
+    /// Notes that the latest reply, if it is `+QUEUED`, is a receipt.
+    pub(crate) fn mark_queued(&mut self) {
+        if self.kind(self.latest) == Kind::Simple && self.text(self.latest) == b"QUEUED" {
+            self.nodes[self.latest].kind = Kind::Queued;
+        }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, kind: Kind, data: u64) {
+        self.nodes.push(Node { kind, len: 0, data });
+    }
+
+    /// `text` must be shorter than 4 GiB.
+    #[inline]
+    pub(super) fn push_text(&mut self, kind: Kind, text: &[u8]) {
+        self.nodes.push(Node { kind, len: text.len() as u32, data: self.bytes.len() as u64 });
+        self.bytes.extend_from_slice(text);
+    }
+
+    /// Completes the aggregate at `index`, whose `len` elements are the last nodes.
+    #[inline]
+    pub(super) fn close(&mut self, index: usize, len: u32) {
+        let below = self.nodes.len() - index - 1;
+        self.nodes[index].len = len;
+        self.nodes[index].data = below as u64;
+    }
+
+    #[inline]
+    pub(super) fn mark(&self) -> Mark {
+        Mark { nodes: self.nodes.len(), bytes: self.bytes.len(), large: self.large.len() }
+    }
+
+    pub(super) fn go_back(&mut self, mark: Mark) {
+        self.nodes.truncate(mark.nodes);
+        self.bytes.truncate(mark.bytes);
+        self.large.truncate(mark.large);
+    }
+}

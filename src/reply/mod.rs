@@ -1,0 +1,16 @@
+//! From bytes to Rust values: the [`Parser`] fills a [`Frame`], a [`Reply`] is a view of it,
+//! and [`FromReply`] converts that.
+
+mod collections;
+mod convert;
+mod frame;
+mod parser;
+mod value;
+mod view;
+
+pub use convert::FromReply;
+pub use frame::Frame;
+pub(crate) use frame::Kind;
+pub(crate) use parser::{Parser, Pushes};
+pub use value::Value;
+pub use view::{Elements, Reply};

@@ -1,0 +1,82 @@
+//! Byte streams to a server: sockets, TLS, and whatever a user supplies.
+
+mod address;
+#[cfg(feature = "tls")]
+mod pem;
+mod socket;
+#[cfg(feature = "tls")]
+mod tls;
+#[cfg(feature = "tls")]
+mod tls_stream;
+mod wire;
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+pub use address::Address;
+pub(crate) use socket::connect;
+#[cfg(feature = "tls")]
+pub use tls::Tls;
+pub(crate) use wire::Wire;
+
+/// A byte stream that can carry a connection: a tunnel, a proxy, or a test double.
+///
+/// It is implemented for `TcpStream` and `UnixStream`. Give one of your own to
+/// [`Options::dialer`](crate::Options::dialer) or [`Conn::over`](crate::Conn::over).
+///
+/// ```
+/// use redial::{Options, Transport, prelude::*};
+/// use std::io::{self, Read, Write};
+/// use std::time::Duration;
+///
+/// struct Canned(&'static [u8]);
+///
+/// impl Read for Canned {
+///     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> { self.0.read(buffer) }
+/// }
+/// impl Write for Canned {
+///     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> { Ok(bytes.len()) }
+///     fn flush(&mut self) -> io::Result<()> { Ok(()) }
+/// }
+/// impl Transport for Canned {
+///     fn set_read_timeout(&mut self, _: Duration) -> io::Result<()> { Ok(()) }
+///     fn set_write_timeout(&mut self, _: Duration) -> io::Result<()> { Ok(()) }
+/// }
+///
+/// let options = Options::tcp("double", 0).client_setinfo(false);
+/// let mut conn = Conn::over(Canned(b":7\r\n"), options)?;
+/// assert_eq!(conn.incr("visits")?, 7);
+/// # Ok::<(), redial::Error>(())
+/// ```
+pub trait Transport: Read + Write + Send + 'static {
+    /// Makes each later read fail with `WouldBlock` or `TimedOut`, having lost nothing, once it
+    /// has waited for `limit`. The limit is never zero, and such a read is often tried again.
+    fn set_read_timeout(&mut self, limit: Duration) -> io::Result<()>;
+
+    /// The same for writes and flushes.
+    fn set_write_timeout(&mut self, limit: Duration) -> io::Result<()>;
+
+    /// Tells, without waiting, whether a read would return at once, with bytes or with the end
+    /// of the stream.
+    ///
+    /// A pool uses this to find dead connections. By default it says no, so the first call on a
+    /// dead connection fails.
+    fn is_readable(&mut self) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    /// A function that, from any thread, ends the stream and wakes its blocked reads and writes.
+    ///
+    /// By default there is none, and a call that can be cancelled wakes every 10 ms to check.
+    fn interrupter(&self) -> Option<Box<dyn Fn() + Send + Sync>> {
+        None
+    }
+
+    /// A second handle to the stream, which will only write while this one only reads.
+    ///
+    /// [`Conn::split`](crate::Conn::split) needs it, and so do `Subscriber` and `Mux`. By default
+    /// it fails with `Unsupported`.
+    fn split_writer(&self) -> io::Result<Box<dyn Transport>> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "this transport has no `split_writer`"))
+    }
+}

@@ -1,0 +1,144 @@
+//! Certificates and keys from PEM files as people save them.
+
+use native_tls::{Certificate, Identity};
+use pem::Pem;
+use yasna::Tag;
+use yasna::models::ObjectIdentifier;
+
+use crate::error::{Error, ErrorKind, Result};
+
+const RSA_ENCRYPTION: &[u64] = &[1, 2, 840, 113_549, 1, 1, 1];
+const EC_PUBLIC_KEY: &[u64] = &[1, 2, 840, 10_045, 2, 1];
+
+pub(super) fn roots(file: &[u8]) -> Result<Vec<Certificate>> {
+    certificates(file)?
+        .iter()
+        .map(|block| Certificate::from_der(block.contents()).map_err(invalid))
+        .collect()
+}
+
+pub(super) fn identity(certificate_file: &[u8], key_file: &[u8]) -> Result<Identity> {
+    let chain =
+        certificates(certificate_file).map_err(|error| error.within("the client certificate"))?;
+    let key = private_key(key_file).map_err(|error| error.within("the client key"))?;
+    Identity::from_pkcs8(pem::encode_many(&chain).as_bytes(), pem::encode(&key).as_bytes())
+        .map_err(|error| invalid(error).within("the client certificate and key"))
+}
+
+fn certificates(file: &[u8]) -> Result<Vec<Pem>> {
+    let blocks = blocks(file)?;
+    let certificates: Vec<Pem> = blocks
+        .iter()
+        .filter(|block| block.tag().ends_with("CERTIFICATE"))
+        .map(|block| Pem::new("CERTIFICATE", block.contents()))
+        .collect();
+    if certificates.is_empty() {
+        return Err(missing("certificate", &blocks));
+    }
+    Ok(certificates)
+}
+
+/// native-tls takes PKCS#8 alone, which is the two older formats in a wrapper.
+fn private_key(file: &[u8]) -> Result<Pem> {
+    let blocks = blocks(file)?;
+    let key = match &blocks
+        .iter()
+        .filter(|block| block.tag().ends_with("PRIVATE KEY"))
+        .collect::<Vec<_>>()[..]
+    {
+        [] => return Err(missing("private key", &blocks)),
+        [key] => *key,
+        _ => {
+            return Err(Error::config(
+                "there is more than one private key: keep only the certificate's own",
+            ));
+        }
+    };
+    if key.tag().starts_with("ENCRYPTED") || key.headers().get("DEK-Info").is_some() {
+        return Err(Error::config(
+            "it is encrypted: decrypt it with `openssl pkey -in key.pem -out plain.pem`, or use `identity_pkcs12`",
+        ));
+    }
+    let pkcs8 = match key.tag() {
+        "PRIVATE KEY" => key.contents().to_vec(),
+        "RSA PRIVATE KEY" => wrap(RSA_ENCRYPTION, &[0x05, 0x00], key.contents()),
+        "EC PRIVATE KEY" => wrap(EC_PUBLIC_KEY, &curve(key.contents())?, key.contents()),
+        other => {
+            return Err(Error::config(format!(
+                "`{other}` is not supported: use a PKCS#8, RSA or EC key"
+            )));
+        }
+    };
+    Ok(Pem::new("PRIVATE KEY", pkcs8))
+}
+
+fn wrap(algorithm: &[u64], parameters: &[u8], key: &[u8]) -> Vec<u8> {
+    yasna::construct_der(|writer| {
+        writer.write_sequence(|info| {
+            info.next().write_u8(0);
+            info.next().write_sequence(|identifier| {
+                identifier.next().write_oid(&ObjectIdentifier::from_slice(algorithm));
+                identifier.next().write_der(parameters);
+            });
+            info.next().write_bytes(key);
+        });
+    })
+}
+
+/// The encoded curve of a SEC 1 key.
+fn curve(key: &[u8]) -> Result<Vec<u8>> {
+    yasna::parse_der(key, |reader| {
+        reader.read_sequence(|fields| {
+            let (_version, _secret) = (fields.next().read_u8()?, fields.next().read_bytes()?);
+            let curve = fields.next().read_tagged(Tag::context(0), |field| field.read_der())?;
+            let _public_key = fields.read_optional(|field| field.read_der())?;
+            Ok(curve)
+        })
+    })
+    .map_err(invalid)
+}
+
+fn blocks(file: &[u8]) -> Result<Vec<Pem>> {
+    let (text, _, _) = encoding_rs::UTF_8.decode(file);
+    // A file kept in an environment variable or in JSON often has its line ends spelled out.
+    let text = text.replace("\\r", "\n").replace("\\n", "\n");
+    let mut tidy = String::with_capacity(text.len());
+    let mut in_headers = false;
+    for line in text
+        .split(['\r', '\n'])
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+    {
+        // The one blank line that means something is the one that ends a block's headers.
+        let is_header = line.starts_with("Proc-Type:") || line.starts_with("DEK-Info:");
+        if in_headers && !is_header {
+            tidy.push('\n');
+        }
+        in_headers = is_header;
+        tidy.extend([line, "\n"]);
+    }
+    let blocks = pem::parse_many(&tidy).map_err(|error| match error {
+        // Its own message would quote a byte of what may be a key.
+        pem::PemError::InvalidData(_) => {
+            Error::config("a PEM block is damaged: its content is not base64")
+        }
+        error => invalid(error),
+    })?;
+    if ["-----BEGIN ", "-----END "].iter().any(|line| tidy.matches(line).count() != blocks.len()) {
+        return Err(Error::config("a PEM block is cut short: it lacks its BEGIN or END line"));
+    }
+    Ok(blocks)
+}
+
+fn missing(wanted: &str, blocks: &[Pem]) -> Error {
+    Error::config(match blocks.first() {
+        Some(block) => format!("expected a {wanted}, found `{}`", block.tag()),
+        None => format!(
+            "expected a {wanted}, found no `-----BEGIN` line: pass the contents of a PEM file, not a path or DER"
+        ),
+    })
+}
+
+pub(super) fn invalid(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::wrap(ErrorKind::Config, error.into()).within("not valid")
+}

@@ -1,0 +1,157 @@
+//! TLS settings.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use native_tls::{Identity, TlsConnector};
+
+use super::tls_stream::TlsStream;
+use super::{Address, Transport, pem};
+use crate::error::{Error, Result};
+use crate::limits::Wait;
+
+/// How to encrypt a connection, for [`Options::tls`](crate::Options::tls). Needs the `tls`
+/// feature, which is on by default.
+///
+/// The server's certificate is verified against the system's roots unless you give your own.
+/// What is wrong with a certificate or key is reported as
+/// [`ErrorKind::Config`](crate::ErrorKind::Config) by the first dial, or when a pool is built.
+#[derive(Clone, Default)]
+pub struct Tls {
+    roots: Vec<Vec<u8>>,
+    system_roots: Option<bool>,
+    identity: Option<ClientIdentity>,
+    server_name: Option<String>,
+    unverified: bool,
+    /// Building one takes tens of milliseconds, so clones share it.
+    connector: Arc<OnceLock<Result<TlsConnector>>>,
+}
+
+#[derive(Clone)]
+enum ClientIdentity {
+    Pem { certificate: Vec<u8>, key: Vec<u8> },
+    Pkcs12 { archive: Vec<u8>, password: String },
+}
+
+impl Tls {
+    /// Verifies the server against the system's roots, and shows no client certificate.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Trusts the certificate, or bundle of them, in these contents of a PEM file, in place of
+    /// the system's roots. Each call adds to those before.
+    #[must_use]
+    pub fn root_pem(self, pem: impl AsRef<[u8]>) -> Self {
+        self.change(|tls| tls.roots.push(pem.as_ref().to_vec()))
+    }
+
+    /// Whether to trust the system's roots. By default they count until you give your own.
+    #[must_use]
+    pub fn system_roots(self, trust: bool) -> Self {
+        self.change(|tls| tls.system_roots = Some(trust))
+    }
+
+    /// Shows a client certificate. `cert` holds it and then any intermediates, and `key` holds
+    /// its unencrypted PKCS#8, RSA or EC key. If one file has both, pass it twice.
+    #[must_use]
+    pub fn identity_pem(self, cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        let identity =
+            ClientIdentity::Pem { certificate: cert.as_ref().to_vec(), key: key.as_ref().to_vec() };
+        self.change(|tls| tls.identity = Some(identity))
+    }
+
+    /// Shows the client certificate in these contents of a `.p12` or `.pfx` file.
+    #[must_use]
+    pub fn identity_pkcs12(self, archive: impl AsRef<[u8]>, password: impl Into<String>) -> Self {
+        let identity = ClientIdentity::Pkcs12 {
+            archive: archive.as_ref().to_vec(),
+            password: password.into(),
+        };
+        self.change(|tls| tls.identity = Some(identity))
+    }
+
+    /// The name to ask for and to expect in the server's certificate, if it is not the host that
+    /// is dialed.
+    #[must_use]
+    pub fn server_name(mut self, name: impl Into<String>) -> Self {
+        self.server_name = Some(name.into());
+        self
+    }
+
+    /// Accepts any certificate, which lets anyone on the path read and change the traffic.
+    #[must_use]
+    pub fn danger_skip_verification(self, skip: bool) -> Self {
+        self.change(|tls| tls.unverified = skip)
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        Self { connector: Arc::default(), ..self }
+    }
+
+    pub(crate) fn connector(&self) -> Result<&TlsConnector> {
+        self.connector.get_or_init(|| self.build()).as_ref().map_err(Error::clone)
+    }
+
+    fn build(&self) -> Result<TlsConnector> {
+        let mut builder = TlsConnector::builder();
+        builder.disable_built_in_roots(!self.system_roots.unwrap_or(self.roots.is_empty()));
+        builder
+            .danger_accept_invalid_certs(self.unverified)
+            .danger_accept_invalid_hostnames(self.unverified);
+        for file in &self.roots {
+            for root in pem::roots(file).map_err(|error| error.within("the root certificates"))? {
+                builder.add_root_certificate(root);
+            }
+        }
+        if let Some(identity) = &self.identity {
+            builder.identity(identity.load()?);
+        }
+        builder.build().map_err(|error| match self.identity {
+            Some(_) => {
+                pem::invalid(error).within("the client certificate does not go with its key")
+            }
+            None => pem::invalid(error),
+        })
+    }
+
+    pub(crate) fn connect(
+        &self,
+        transport: Box<dyn Transport>,
+        address: &Address,
+        wait: &Wait,
+    ) -> Result<Box<dyn Transport>> {
+        let name = self.server_name.as_deref().or(address.host());
+        let name =
+            name.ok_or_else(|| Error::config("TLS over a Unix socket needs `Tls::server_name`"))?;
+        if name.is_empty() || name.contains('\0') {
+            return Err(Error::config("the TLS server name is empty or holds a NUL"));
+        }
+        Ok(Box::new(TlsStream::connect(self.connector()?, name, transport, wait)?))
+    }
+}
+
+impl ClientIdentity {
+    fn load(&self) -> Result<Identity> {
+        match self {
+            Self::Pem { certificate, key } => pem::identity(certificate, key),
+            Self::Pkcs12 { password, .. } if password.contains('\0') => {
+                Err(Error::config("the PKCS#12 password holds a NUL"))
+            }
+            Self::Pkcs12 { archive, password } => Identity::from_pkcs12(archive, password)
+                .map_err(|error| pem::invalid(error).within("the PKCS#12 archive or its password")),
+        }
+    }
+}
+
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tls")
+            .field("own_roots", &!self.roots.is_empty())
+            .field("identity", &self.identity.is_some())
+            .field("server_name", &self.server_name)
+            .field("verifies", &!self.unverified)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,174 @@
+//! A transport under a deadline.
+
+use std::io::{self, ErrorKind as IoKind, Read, Write};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Transport;
+use crate::cancel::{Waker, Watch};
+use crate::limits::Wait;
+
+/// How often a cancellable wait wakes up where nothing can interrupt it.
+const POLL: Duration = Duration::from_millis(10);
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
+
+/// Makes every read and write of a transport end when the current [`Wait`] does, however the
+/// peer paces its bytes.
+pub(crate) struct Wire {
+    /// `None` once closed, which also stops a `BufWriter` from flushing as it drops.
+    transport: Option<Box<dyn Transport>>,
+    interrupter: Option<Waker>,
+    wait: Wait,
+    polls: bool,
+    /// The transport's present timeouts, so that steady use sets none.
+    timeouts: [Duration; 2],
+    written: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Read,
+    Write,
+}
+
+impl Wire {
+    pub fn new(transport: Box<dyn Transport>, wait: &Wait) -> Self {
+        Self {
+            transport: Some(transport),
+            interrupter: None,
+            wait: wait.clone(),
+            polls: true,
+            timeouts: [Duration::ZERO; 2],
+            written: 0,
+        }
+    }
+
+    /// Puts the wire under `wait`. A cancellation is noticed late, and leaves the stream whole.
+    #[inline]
+    pub fn limit(&mut self, wait: &Wait) {
+        self.wait = wait.clone();
+        self.polls = true;
+    }
+
+    /// Puts the wire under `wait`. While the result lives, a cancellation ends the stream at once.
+    #[inline]
+    pub fn limit_and_watch(&mut self, wait: &Wait) -> Vec<Watch> {
+        let watches = wait.watch(|| self.interrupter());
+        self.wait = wait.clone();
+        self.polls = watches.is_empty();
+        watches
+    }
+
+    /// Adds the time that a command may block for.
+    pub fn extend(&mut self, block: Duration) {
+        self.wait.extend(block);
+    }
+
+    /// Whether the wait is over, which explains an error without anything being wrong with the
+    /// stream.
+    pub fn is_out_of_time(&self) -> bool {
+        self.wait.remaining().is_err()
+    }
+
+    /// Made on first use, as it costs a socket a second descriptor.
+    pub fn interrupter(&mut self) -> Option<Waker> {
+        if self.interrupter.is_none() {
+            self.interrupter = self.transport.as_ref()?.interrupter().map(Arc::from);
+        }
+        self.interrupter.clone()
+    }
+
+    /// How many bytes the transport has taken so far.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub fn is_readable(&mut self) -> io::Result<bool> {
+        self.transport()?.is_readable()
+    }
+
+    pub fn split_writer(&mut self) -> io::Result<Self> {
+        Ok(Self::new(self.transport()?.split_writer()?, &self.wait))
+    }
+
+    pub fn close(&mut self) {
+        (self.transport, self.interrupter) = (None, None);
+    }
+
+    #[cfg(feature = "tls")]
+    pub(super) fn into_transport(self) -> io::Result<Box<dyn Transport>> {
+        self.transport.ok_or(IoKind::NotConnected.into())
+    }
+
+    #[inline]
+    fn transport(&mut self) -> io::Result<&mut dyn Transport> {
+        self.transport.as_deref_mut().ok_or_else(|| IoKind::NotConnected.into())
+    }
+
+    #[inline]
+    fn persist<T>(
+        &mut self,
+        direction: Direction,
+        mut attempt: impl FnMut(&mut dyn Transport) -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            let began = Instant::now();
+            let mut remaining = self.wait.remaining_at(began)?;
+            if self.polls && self.wait.is_cancellable() {
+                remaining = remaining.min(POLL * 2);
+            }
+            let timeout = self.fit_timeout(direction, remaining)?;
+            let error = match attempt(self.transport()?) {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            let early = timeout > POLL * 10 && began.elapsed() < timeout / 2;
+            match error.kind() {
+                // Not our timeout, but the stream's own, such as a failed keepalive.
+                IoKind::TimedOut if early => return Err(error),
+                // A stream that never blocks must not make us spin.
+                IoKind::WouldBlock if early => thread::sleep(SHORTEST_TIMEOUT),
+                IoKind::TimedOut | IoKind::WouldBlock | IoKind::Interrupted => {}
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// Half of what remains suits the next call too, so it need not be set again.
+    #[inline]
+    fn fit_timeout(&mut self, direction: Direction, remaining: Duration) -> io::Result<Duration> {
+        let present = self.timeouts[direction as usize];
+        if present <= remaining && present * 8 >= remaining {
+            return Ok(present);
+        }
+        let timeout = (remaining / 2).max(SHORTEST_TIMEOUT);
+        match direction {
+            Direction::Read => self.transport()?.set_read_timeout(timeout)?,
+            Direction::Write => self.transport()?.set_write_timeout(timeout)?,
+        }
+        self.timeouts[direction as usize] = timeout;
+        Ok(timeout)
+    }
+}
+
+impl Read for Wire {
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.persist(Direction::Read, |transport| transport.read(buffer))
+    }
+}
+
+impl Write for Wire {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.persist(Direction::Write, |transport| transport.write(bytes))?;
+        self.written += count as u64;
+        Ok(count)
+    }
+
+    #[inline]
+    fn flush(&mut self) -> io::Result<()> {
+        self.persist(Direction::Write, |transport| transport.flush())
+    }
+}
