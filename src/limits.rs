@@ -11,6 +11,9 @@ use crate::error::{Error, ErrorKind, Result};
 /// Stands in for "no limit" where the system wants a figure. Waits loop, so it ends nothing.
 const LONGEST_NAP: Duration = Duration::from_secs(3600);
 
+/// How long one server may take, when another could be asked.
+const ONE_OF_SEVERAL: Duration = Duration::from_secs(1);
+
 /// What a scoped view asks of the calls through it.
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
@@ -45,6 +48,18 @@ impl Limits {
                 (a, b) => a.as_ref().or(b.as_ref()).cloned(),
             },
         }
+    }
+
+    /// A wait between calls, which only a deadline or a cancellation ends.
+    pub(crate) fn for_pause(&self) -> Wait {
+        self.and(&Self::timeout(None)).start(None)
+    }
+
+    /// As [`start`](Self::start), but fails if there is no time at all.
+    #[inline]
+    pub(crate) fn begin(&self, timeout: Option<Duration>) -> Result<Wait> {
+        let wait = self.start(timeout);
+        wait.remaining_at(wait.started).map(|_| wait)
     }
 
     /// Starts the clock. `timeout` counts unless these limits replace it.
@@ -85,6 +100,11 @@ impl Wait {
         self.due = self.due.and_then(|due| due.checked_add(block));
     }
 
+    /// The same wait, which no block time moves any more.
+    pub fn fixed(self) -> Self {
+        Self { due: None, deadline: self.end(), ..self }
+    }
+
     /// Limits for one step of this wait, which has a timeout of its own too.
     pub fn for_step(&self) -> Limits {
         Limits { timeout: None, deadline: self.end(), cancels: self.cancels.clone() }
@@ -93,6 +113,12 @@ impl Wait {
     /// Limits under which a call ends when this wait does, and no sooner.
     pub fn for_rest(&self) -> Limits {
         Limits { timeout: Some(None), ..self.for_step() }
+    }
+
+    /// Limits for asking one server, which leave time for the others, if there are any.
+    pub fn for_one_server(&self, is_last: bool) -> Result<Limits> {
+        let share = (self.remaining()? / 2).min(ONE_OF_SEVERAL);
+        Ok(self.for_step().and(&Limits::deadline((!is_last).then(|| Instant::now() + share))))
     }
 
     fn end(&self) -> Option<Instant> {

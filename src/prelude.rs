@@ -1,5 +1,9 @@
 //! The traits and the everyday types, for `use redial::prelude::*`.
 
+#[cfg(feature = "serde")]
+pub use crate::Fields;
+#[cfg(feature = "json")]
+pub use crate::Json;
 #[cfg(feature = "tls")]
 pub use crate::Tls;
 pub use crate::commands::{
@@ -8,6 +12,7 @@ pub use crate::commands::{
     SetCommands, SetOptions, Side, SortedSetCommands, StreamCommands, StringCommands, Ttl,
 };
 pub use crate::{
-    Arg, ArgList, Args, Cancel, Client, Conn, ErrorKind, FromReply, Options, Pipeline, Pool,
-    PooledConn, Protocol, Source, Value,
+    Arg, ArgList, Args, Cancel, Client, Cluster, Conn, ErrorKind, Event, FromReply, Mux, Options,
+    Pipeline, Pool, PooledConn, Protocol, Retry, Script, Sentinel, Source, Subscriber,
+    Transactions, Value,
 };

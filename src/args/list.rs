@@ -76,7 +76,7 @@ impl ArgList {
 
 impl Args for ArgList {
     fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
-        self.words()?.try_for_each(|word| out.arg(word))
+        self.words()?.write_args(out)
     }
 }
 

@@ -1,5 +1,8 @@
 //! Reading back what the encoder wrote.
 
+use super::{Args, ArgsWriter};
+use crate::error::Result;
+
 /// The words of an encoded command, or the arguments of an encoded list.
 #[derive(Clone)]
 pub(crate) struct Words<'a> {
@@ -39,5 +42,11 @@ impl<'a> Iterator for Words<'a> {
         let word = self.rest.get(..length)?;
         self.rest = self.rest.get(length + 2..)?;
         Some(word)
+    }
+}
+
+impl Args for Words<'_> {
+    fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+        self.clone().try_for_each(|word| out.arg(word))
     }
 }

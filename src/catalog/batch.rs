@@ -4,12 +4,20 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::Command;
-use crate::args::{Args, Large, write_command};
+use super::table::UNKNOWN;
+use crate::args::{Args, Large, Words, write_command};
 use crate::buffer::Thrift;
 use crate::error::Result;
 
 pub(crate) static MULTI: LazyLock<Batch> = LazyLock::new(|| Batch::bare("MULTI"));
 pub(crate) static EXEC: LazyLock<Batch> = LazyLock::new(|| Batch::bare("EXEC"));
+
+/// It counts as leaving no trace, so the command that uses it up must follow.
+pub(crate) static ASKING: LazyLock<Batch> = LazyLock::new(|| {
+    let mut batch = Batch::bare("ASKING");
+    batch.commands[0].spec = &UNKNOWN;
+    batch
+});
 
 /// Encoded commands, back to back.
 #[derive(Debug, Default)]
@@ -61,6 +69,23 @@ impl Batch {
     pub fn encoded(&self, range: Range<usize>) -> &[u8] {
         let offset = |index: usize| index.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.bytes[offset(range.start)..offset(range.end)]
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.end()]
+    }
+
+    #[inline]
+    pub fn words(&self, index: usize) -> Words<'_> {
+        Words::new(self.encoded(index..index + 1))
+    }
+
+    /// Makes one command the whole batch.
+    #[inline]
+    pub fn set(&mut self, name: &str, args: &dyn Args) -> Result<Command> {
+        self.recycle();
+        self.push(name, args)
     }
 
     /// Empties the batch and keeps all of its memory.

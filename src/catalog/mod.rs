@@ -4,15 +4,23 @@
 mod batch;
 mod spec;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
-pub(crate) use batch::{Batch, EXEC, MULTI};
-pub(crate) use spec::{Effect, Spec};
+pub(crate) use batch::{ASKING, Batch, EXEC, MULTI};
+pub(crate) use spec::{Effect, Keys, Merge, Spec, Spread};
 
 use crate::args::Words;
 use crate::error::{Error, Result};
 use spec::BlockTime;
+
+/// What the name alone says about a command. A subcommand may do less.
+#[inline]
+pub(crate) fn spec_by_name(name: &str) -> &'static Spec {
+    table::find(name.as_bytes(), None).unwrap_or(&table::UNKNOWN)
+}
 
 /// What matters about one command once it has been encoded.
 #[derive(Clone, Copy, Debug)]

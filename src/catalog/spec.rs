@@ -1,6 +1,7 @@
 //! The columns of the command table.
 
 use crate::args::Words;
+use crate::error::{Error, Result, ServerError};
 
 /// One row of the command table.
 #[derive(Clone, Copy, Debug)]
@@ -14,11 +15,38 @@ pub(crate) struct Spec {
     pub read_only: bool,
     /// An argument may be a password.
     pub secret: bool,
+    /// It runs users' code, which can make up any error.
+    pub is_script: bool,
     pub keys: Keys,
     pub spread: Spread,
 }
 
 impl Spec {
+    /// An error reply to this command, which a script's own can't pass off as a refusal.
+    pub fn failure(&self, reply: ServerError) -> Error {
+        let ran = self.is_script && !reply.is_servers_own_refusal();
+        Error::from(reply).after_running(ran)
+    }
+
+    /// Refuses a command that has no place on a connection that is not the caller's alone.
+    #[inline]
+    pub fn require_shareable(&self) -> Result<()> {
+        match self.effect {
+            Effect::None => Ok(()),
+            Effect::LooksBack => Err(Error::misuse(
+                "this command is about the writes before it on one connection: send it together with them",
+            )),
+            Effect::Multi | Effect::EndsMulti | Effect::Watch | Effect::Unwatch => {
+                Err(Error::misuse(
+                    "connections are shared here: use `Pipeline::atomic` or `transaction`",
+                ))
+            }
+            _ => Err(Error::misuse(
+                "this would change a shared connection: use `Options` or `on_connect`",
+            )),
+        }
+    }
+
     /// Whether the row says everything, whatever the arguments are.
     #[inline]
     pub(super) fn is_simple(&self) -> bool {

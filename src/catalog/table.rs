@@ -14,6 +14,7 @@ const WRITE: Spec = Spec {
     block_time: BlockTime::None,
     read_only: false,
     secret: false,
+    is_script: false,
     keys: Keys::None,
     spread: Spread::No,
 };
@@ -59,7 +60,7 @@ const ROWS: &[(Spec, &str)] = &[
     // Reading data
     (READ.keys(ONE),
         "GET, GETRANGE, SUBSTR, STRLEN, DIGEST, GETBIT, BITCOUNT, BITPOS, BITFIELD_RO, \
-         TYPE, DUMP, TTL, PTTL, EXPIRETIME, PEXPIRETIME, SORT_RO, \
+         TYPE, DUMP, TTL, PTTL, EXPIRETIME, PEXPIRETIME, SORT_RO, CLUSTERSCAN, \
          HGET, HMGET, HGETALL, HKEYS, HVALS, HLEN, HEXISTS, HSTRLEN, HRANDFIELD, HSCAN, \
          HTTL, HPTTL, HEXPIRETIME, HPEXPIRETIME, \
          LINDEX, LLEN, LPOS, LRANGE, SCARD, SISMEMBER, SMISMEMBER, SMEMBERS, SRANDMEMBER, SSCAN, \
@@ -84,7 +85,7 @@ const ROWS: &[(Spec, &str)] = &[
 
     // Writing data
     (WRITE.keys(ONE),
-        "SET, SETNX, SETEX, PSETEX, SETRANGE, APPEND, GETSET, GETDEL, GETEX, DELEX, \
+        "SET, SETNX, SETEX, PSETEX, SETRANGE, APPEND, GETSET, GETDEL, GETEX, DELEX, DELIFEQ, \
          INCR, INCRBY, INCRBYFLOAT, INCREX, DECR, DECRBY, SETBIT, BITFIELD, PFADD, \
          EXPIRE, PEXPIRE, EXPIREAT, PEXPIREAT, PERSIST, MOVE, RESTORE, RESTORE-ASKING, \
          HSET, HMSET, HSETNX, HSETEX, HDEL, HGETDEL, HGETEX, HINCRBY, HINCRBYFLOAT, \
@@ -103,15 +104,15 @@ const ROWS: &[(Spec, &str)] = &[
     (WRITE.keys(COUNTED), "LMPOP, ZMPOP"),
     (WRITE.keys(Keys::Counted { at: 1, step: 2 }), "MSETEX"),
     (WRITE.keys(Keys::DestinationAndCounted), "ZDIFFSTORE, ZINTERSTORE, ZUNIONSTORE"),
-    (WRITE.keys(Keys::AskServer), "SORT, GEORADIUS, GEORADIUSBYMEMBER"),
+    (WRITE.keys(Keys::AskServer), "SORT, GEORADIUS, GEORADIUSBYMEMBER, STRALGO"),
     (WRITE.keys(Keys::AskServer).secret(), "MIGRATE"),
     (WRITE.keys(PAIRS).spread(Spread::BySlot(Merge::First)), "MSET"),
     (WRITE.keys(ALL).spread(Spread::BySlot(Merge::Sum)), "DEL, UNLINK"),
     (WRITE.spread(Spread::EveryPrimary(Merge::First)), "FLUSHDB, FLUSHALL"),
 
     // Scripts
-    (WRITE.keys(COUNTED_SECOND), "EVAL, EVALSHA, FCALL"),
-    (READ.keys(COUNTED_SECOND), "EVAL_RO, EVALSHA_RO, FCALL_RO"),
+    (WRITE.script(), "EVAL, EVALSHA, FCALL"),
+    (READ.script(), "EVAL_RO, EVALSHA_RO, FCALL_RO"),
     (WRITE.spread(Spread::EveryPrimary(Merge::First)),
         "SCRIPT LOAD, SCRIPT FLUSH, FUNCTION LOAD, FUNCTION DELETE, FUNCTION FLUSH, FUNCTION RESTORE"),
     (READ.spread(Spread::EveryPrimary(Merge::AllFlags)), "SCRIPT EXISTS"),
@@ -126,7 +127,8 @@ const ROWS: &[(Spec, &str)] = &[
     (WRITE.secret().spread(Spread::EveryPrimary(Merge::First)), "CONFIG SET"),
     (WRITE.secret(), "ACL, CONFIG, DEBUG, MODULE, SENTINEL"),
     (WRITE, "PUBLISH, SCRIPT, FUNCTION, OBJECT, MEMORY, XINFO, XGROUP, SLOWLOG, LATENCY, CLUSTER, HOTKEYS, \
-         SAVE, BGSAVE, BGREWRITEAOF, SHUTDOWN, FAILOVER, REPLICAOF, SLAVEOF, SWAPDB, TRIMSLOTS, PFSELFTEST"),
+         SAVE, BGSAVE, BGREWRITEAOF, SHUTDOWN, FAILOVER, REPLICAOF, SLAVEOF, SWAPDB, TRIMSLOTS, \
+         COMMANDLOG, PFSELFTEST"),
 ];
 
 impl Spec {
@@ -144,6 +146,10 @@ impl Spec {
 
     const fn spread(self, spread: Spread) -> Self {
         Self { spread, ..self }
+    }
+
+    const fn script(self) -> Self {
+        Self { is_script: true, keys: COUNTED_SECOND, ..self }
     }
 
     const fn secret(self) -> Self {

@@ -10,7 +10,7 @@ use crate::reply::{Frame, Pushes};
 
 impl Conn {
     pub(super) fn run_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
-        let batch = pipeline.batch()?;
+        pipeline.batch()?;
         self.session.require_paired()?;
         if self.pending() > 0 {
             self.drain(limits)?;
@@ -19,13 +19,18 @@ impl Conn {
         if pipeline.is_atomic() && self.session.in_multi {
             return Err(Error::misuse("an atomic pipeline can't run inside an open MULTI"));
         }
+        self.finish_pipeline(pipeline, &wait)
+    }
+
+    /// Runs a pipeline on a clock that has started. Nothing may be pending.
+    pub(crate) fn finish_pipeline(&mut self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
+        let batch = pipeline.batch()?;
         let mut frame = Frame::with_room_for(batch.len());
         let mut roots = Vec::with_capacity(batch.len() + 2);
         if pipeline.is_atomic() {
-            self.transact(batch, &wait, &mut frame, &mut roots)?;
+            self.transact(batch, wait, &mut frame, &mut roots)?;
         } else {
-            self.post(&wait, |out| out.add_all(batch))?;
-            self.collect(&wait, &mut frame, |root| roots.push(root))?;
+            self.exchange(batch, wait, &mut frame, |root| roots.push(root))?;
         }
         pipeline.finish(frame, roots)
     }
@@ -34,7 +39,7 @@ impl Conn {
     ///
     /// Behind a refused `MULTI`, the commands would run one by one. So the first transaction of a
     /// connection waits for that reply, and later ones trust it.
-    pub(crate) fn transact(
+    fn transact(
         &mut self,
         batch: &Batch,
         wait: &Wait,
@@ -42,8 +47,7 @@ impl Conn {
         roots: &mut Vec<usize>,
     ) -> Result<()> {
         if !self.session.may_multi {
-            self.post(wait, |out| out.add_all(&MULTI))?;
-            self.collect(wait, frame, |root| roots.push(root))?;
+            self.exchange(&MULTI, wait, frame, |root| roots.push(root))?;
             if let Some(refusal) = frame.error(frame.latest()) {
                 return Err(Error::from(refusal).during("MULTI"));
             }
@@ -59,6 +63,18 @@ impl Conn {
         self.collect(wait, frame, |root| roots.push(root))
     }
 
+    /// Posts a whole batch and collects its replies.
+    pub(crate) fn exchange(
+        &mut self,
+        batch: &Batch,
+        wait: &Wait,
+        frame: &mut Frame,
+        found: impl FnMut(usize),
+    ) -> Result<()> {
+        self.post(wait, |out| out.add_all(batch))?;
+        self.collect(wait, frame, found)
+    }
+
     /// Sends the commands that `fill` adds. Nothing may be pending.
     pub(crate) fn post(
         &mut self,
@@ -66,6 +82,7 @@ impl Conn {
         fill: impl FnOnce(&mut Outbox<'_>) -> Result<()>,
     ) -> Result<()> {
         self.link.require_usable()?;
+        wait.remaining()?;
         let posted = self.guarded(wait, |conn| {
             fill(&mut Outbox(conn))?;
             conn.link.flush()

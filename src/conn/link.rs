@@ -69,6 +69,11 @@ impl Link {
         self.parser = Parser::new(max_reply_bytes);
     }
 
+    /// Moves the link out, and leaves one without a stream.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::over(Wire::closed(), 0, 0))
+    }
+
     /// A link that takes over the writing. Nothing may be waiting in the write buffer.
     pub fn split_writer(&mut self) -> Result<Self> {
         let wire = self.wire().split_writer().map_err(|error| match error.kind() {

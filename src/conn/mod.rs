@@ -149,12 +149,10 @@ impl Conn {
             self.link.fail(retired());
         }
         self.link.require_usable()?;
-        let wait = match &self.ambient {
-            None => limits.start(self.options.timeout),
-            Some(ambient) => ambient.and(limits).start(self.options.timeout),
-        };
-        wait.remaining_at(wait.started())?;
-        Ok(wait)
+        match &self.ambient {
+            None => limits.begin(self.options.timeout),
+            Some(ambient) => ambient.and(limits).begin(self.options.timeout),
+        }
     }
 
     /// Runs `work` on the stream. If it fails, the connection is broken.
@@ -235,7 +233,7 @@ impl Conn {
     /// Waits for something that no command is owed, so a timeout breaks nothing.
     fn listen(&mut self) -> Result<Result<()>> {
         match self.link.read_fresh(&mut self.frame, Pushes::Deliver) {
-            Err(error) if self.link.wire().is_out_of_time() => Ok(Err(error)),
+            Err(error) if self.link.wire().is_just_late(&error) => Ok(Err(error)),
             result => result.map(Ok),
         }
     }

@@ -7,7 +7,7 @@ use std::{fmt, mem, thread};
 use super::session::Session;
 use super::{Conn, Link, reuse};
 use crate::args::Args;
-use crate::cancel::Waker;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Limits;
 use crate::options::Options;
@@ -38,8 +38,14 @@ impl Conn {
         Ok((sender, ReceiveHalf { conn: self, session }))
     }
 
+    /// The two directions, for a caller that matches replies to commands itself: reading first.
+    pub(crate) fn into_links(mut self) -> Result<(Link, Link)> {
+        let writer = self.split_writer()?;
+        Ok((self.link.take(), writer))
+    }
+
     /// A link that takes over the writing.
-    pub(crate) fn split_writer(&mut self) -> Result<Link> {
+    fn split_writer(&mut self) -> Result<Link> {
         let wait = self.start(&Limits::timeout(Some(self.options.connect_timeout)))?;
         self.guarded(&wait, |conn| conn.link.flush())?;
         self.link.split_writer().map_err(|error| error.on(&self.options.address))
@@ -57,12 +63,21 @@ pub struct SendHalf {
 impl SendHalf {
     /// As [`Conn::send`].
     pub fn send(&mut self, name: &str, args: impl Args) -> Result<()> {
+        self.send_under(name, args, &Limits::NONE)
+    }
+
+    pub(crate) fn send_under(
+        &mut self,
+        name: &str,
+        args: impl Args,
+        limits: &Limits,
+    ) -> Result<()> {
         let sent =
             self.link.require_usable().and_then(|()| self.link.encode(name, &args)).and_then(
                 |command| {
                     // First, as the reply can come before a large write returns.
                     lock(&self.session).sent(command);
-                    self.guarded(&Limits::NONE, |link| link.write_encoded(name, &args))
+                    self.guarded(limits, |link| link.write_encoded(name, &args))
                 },
             );
         sent.map_err(|error| error.during(name).on(&self.options.address))
@@ -70,18 +85,23 @@ impl SendHalf {
 
     /// As [`Conn::flush`]. The other half never flushes.
     pub fn flush(&mut self) -> Result<()> {
-        self.guarded(&Limits::NONE, Link::flush).map_err(|error| error.on(&self.options.address))
+        self.flush_under(&Limits::NONE)
+    }
+
+    pub(crate) fn flush_under(&mut self, limits: &Limits) -> Result<()> {
+        self.guarded(limits, Link::flush).map_err(|error| error.on(&self.options.address))
     }
 
     /// Flushes and closes the connection, which wakes a thread that waits in the other half.
     pub fn close(mut self) -> Result<()> {
         let flushed = self.flush();
-        self.link.fail(Error::new(ErrorKind::Closed, "the connection was closed"));
+        self.abandon();
         flushed
     }
 
-    pub(crate) fn interrupter(&mut self) -> Option<Waker> {
-        self.link.interrupter()
+    /// Closes without flushing.
+    pub(crate) fn abandon(mut self) {
+        self.link.fail(Error::new(ErrorKind::Closed, "the connection was closed"));
     }
 
     fn guarded(

@@ -152,6 +152,17 @@ impl Pipeline {
         self.failure.clone().map_or(Ok(&self.batch), Err)
     }
 
+    /// The commands, if they can run on connections that are not the caller's alone. `WAIT` can,
+    /// if they all go over one.
+    pub(crate) fn shareable_batch(&self, on_one_connection: bool) -> Result<&Batch> {
+        for (index, command) in self.batch()?.commands().iter().enumerate() {
+            if !(on_one_connection && command.spec.effect == Effect::LooksBack) {
+                command.spec.require_shareable().map_err(|error| self.blame(index, error))?;
+            }
+        }
+        Ok(&self.batch)
+    }
+
     /// Says in `error` that it is about the command at `index` of the batch.
     pub(crate) fn blame(&self, index: usize, error: Error) -> Error {
         let position = self

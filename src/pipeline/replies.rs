@@ -61,7 +61,8 @@ impl Pipeline {
             roots = self.open_transaction(&frame, &roots)?;
         }
         if !self.allows_errors {
-            self.require_success(&frame, &roots)?;
+            self.require_success(&frame, &roots)
+                .map_err(|error| error.after_running(self.atomic))?;
         }
         if !self.unsent.is_empty() {
             let mut sent = std::mem::take(&mut roots).into_iter();

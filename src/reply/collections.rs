@@ -30,6 +30,14 @@ pub(crate) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
+    /// The elements of every row, one after another.
+    #[cfg(feature = "serde")]
+    pub fn flattened(self) -> impl Iterator<Item = Reply<'a>> {
+        let (nested, flat) =
+            if self.nested { (Some(self.elements), None) } else { (None, Some(self.elements)) };
+        nested.into_iter().flatten().flat_map(Reply::into_elements).chain(flat).flatten()
+    }
+
     /// Calls `visit` once for each row. It must take the whole row from the iterator.
     #[inline]
     pub fn for_each(

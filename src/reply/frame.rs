@@ -108,6 +108,11 @@ impl Frame {
         self.latest
     }
 
+    /// Has the reply at `index` count as the latest.
+    pub(crate) fn set_latest(&mut self, index: usize) {
+        self.latest = index;
+    }
+
     #[inline]
     pub(crate) fn kind(&self, index: usize) -> Kind {
         self.nodes[index].kind

@@ -230,6 +230,12 @@ impl<'a> Elements<'a> {
         self.require()?.to()
     }
 
+    /// A view of the next element, which stays next.
+    #[cfg(feature = "serde")]
+    pub(crate) fn peek(&self) -> Option<Reply<'_>> {
+        (self.left > 0).then(|| self.frame.view(self.next))
+    }
+
     #[inline]
     pub(crate) fn require(&mut self) -> Result<Reply<'a>> {
         self.next().ok_or_else(|| Error::new(ErrorKind::Conversion, "the array is too short"))

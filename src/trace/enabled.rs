@@ -65,7 +65,7 @@ impl Span {
 #[inline]
 pub(crate) fn call(options: &Options, name: &str, args: &dyn Args) -> Span {
     // A name of several words is refused, and the rest of it may be a password.
-    let span = Span::start(options, name.split(' ').next().unwrap_or_default());
+    let span = Span::start(options, name.split_whitespace().next().unwrap_or_default());
     let mut encoded = Vec::new();
     if options.trace_arguments
         && !span.0.is_disabled()

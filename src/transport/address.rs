@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// Where a server listens. It shows as `host:port`, `[::1]:port` or a path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,9 +39,31 @@ impl Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            // The name of a service, whose address changes.
+            Self::Tcp { host, port: 0 } => host.fmt(f),
             Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp { host, port } => write!(f, "{host}:{port}"),
             Self::Unix(path) => path.display().fmt(f),
         }
+    }
+}
+
+/// Turns an address that a server announces into the one to dial.
+#[derive(Clone, Default)]
+pub(crate) struct AddressMap(Option<Arc<dyn Fn(Address) -> Address + Send + Sync>>);
+
+impl AddressMap {
+    pub fn new(map: impl Fn(Address) -> Address + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(map)))
+    }
+
+    pub fn apply(&self, host: &str, port: u16) -> Address {
+        self.0.iter().fold(Address::tcp(host, port), |announced, map| map(announced))
+    }
+}
+
+impl fmt::Debug for AddressMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "Some(..)" } else { "None" })
     }
 }

@@ -14,6 +14,7 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 pub use address::Address;
+pub(crate) use address::AddressMap;
 pub(crate) use socket::connect;
 #[cfg(feature = "tls")]
 pub use tls::Tls;

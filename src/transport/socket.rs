@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_silent_address_leaves_time_for_the_next() {
-        let silent = testbed::FullBacklog::new();
+        let silent = testbed::FullBacklog::start();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let addresses = [silent.address(), listener.local_addr().unwrap()];
         let wait = Wait::at_most(Some(Duration::from_secs(2)));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Transport;
 use crate::cancel::{Waker, Watch};
+use crate::error::{Error, ErrorKind};
 use crate::limits::Wait;
 
 /// How often a cancellable wait wakes up where nothing can interrupt it.
@@ -34,10 +35,14 @@ enum Direction {
 
 impl Wire {
     pub fn new(transport: Box<dyn Transport>, wait: &Wait) -> Self {
+        Self { transport: Some(transport), wait: wait.clone(), ..Self::closed() }
+    }
+
+    pub fn closed() -> Self {
         Self {
-            transport: Some(transport),
+            transport: None,
             interrupter: None,
-            wait: wait.clone(),
+            wait: Wait::at_most(None),
             polls: true,
             timeouts: [Duration::ZERO; 2],
             written: 0,
@@ -65,10 +70,10 @@ impl Wire {
         self.wait.extend(block);
     }
 
-    /// Whether the wait is over, which explains an error without anything being wrong with the
-    /// stream.
-    pub fn is_out_of_time(&self) -> bool {
-        self.wait.remaining().is_err()
+    /// Whether `error` only says that the wait is over, so that nothing is wrong with the stream.
+    pub fn is_just_late(&self, error: &Error) -> bool {
+        matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Cancelled)
+            && self.wait.remaining().is_err()
     }
 
     /// Made on first use, as it costs a socket a second descriptor.

@@ -1,0 +1,186 @@
+//! The table against what a real server says about its commands.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use testbed::Server;
+
+use super::spec::BlockTime;
+use super::*;
+use crate::{Client, Conn, Value};
+
+/// Commands of the `connection` ACL category, and their kin, that leave a connection as it was.
+/// Any other that a server has must have an effect in the table.
+const LEAVE_NO_TRACE: &str = "PING, ECHO, COMMAND, CLIENT ID, CLIENT INFO, CLIENT LIST, CLIENT GETNAME, CLIENT GETREDIR, \
+    CLIENT TRACKINGINFO, CLIENT HELP, CLIENT KILL, CLIENT PAUSE, CLIENT UNPAUSE, CLIENT UNBLOCK, PUBLISH, SPUBLISH, PUBSUB";
+
+struct Known {
+    /// As the table spells it.
+    name: String,
+    flags: Vec<String>,
+    categories: Vec<String>,
+    /// The first key, the last and the step.
+    keys: (usize, i64, usize),
+    subcommands: Vec<Known>,
+}
+
+impl Known {
+    fn new(entry: &Value) -> Self {
+        let Value::Array(parts) = entry else { panic!("{entry}") };
+        let subcommands: Vec<Value> = parts.get(9).map_or(Vec::new(), |list| list.to().unwrap());
+        Self {
+            name: parts[0].to::<String>().unwrap().to_uppercase().replace('|', " "),
+            flags: parts[2].to().unwrap(),
+            categories: parts[6].to().unwrap(),
+            keys: Value::Array(parts[3..6].into()).to().unwrap(),
+            subcommands: subcommands.iter().map(Self::new).collect(),
+        }
+    }
+
+    fn has(&self, flag: &str) -> bool {
+        self.flags.iter().chain(&self.categories).any(|known| known == flag)
+    }
+}
+
+fn identify(line: &str) -> (Command, Batch) {
+    let words: Vec<&str> = line.split(' ').collect();
+    let mut encoded = Vec::new();
+    crate::args::write_command(&mut encoded, words[0], &words[1..], crate::args::Large::Copy)
+        .unwrap();
+    let mut batch = Batch::default();
+    let _ = batch.push(words[0], &words[1..]);
+    (Command::identify(words[0], &encoded).unwrap(), batch)
+}
+
+fn our_keys(line: &str) -> Vec<String> {
+    let (command, batch) = identify(line);
+    let mut keys = Vec::new();
+    command
+        .spec
+        .keys
+        .for_each(batch.words(0), |key| keys.push(String::from_utf8_lossy(key).into()));
+    keys
+}
+
+/// Every command and subcommand, but for those that only hold subcommands or are a module's.
+fn known_commands(conn: &mut Conn) -> Vec<Known> {
+    let entries: Vec<Value> = conn.call("COMMAND", ()).unwrap();
+    let commands = entries
+        .iter()
+        .map(Known::new)
+        .filter(|known| !known.has("module") && !known.name.ends_with(':') && known.name != "POST");
+    commands
+        .flat_map(
+            |known| if known.subcommands.is_empty() { vec![known] } else { known.subcommands },
+        )
+        .collect()
+}
+
+#[test]
+fn every_command_of_the_server_is_described_rightly() {
+    let server = Server::start();
+    let mut wrong = Vec::new();
+    let commands = known_commands(&mut crate::dial(server.url()).unwrap());
+    assert!(commands.len() > 200);
+    for known in commands {
+        let (name, spec) = (&known.name, identify(&known.name).0.spec);
+        let mut require =
+            |holds: bool, what: &str| wrong.extend((!holds).then(|| format!("{name} {what}")));
+        require(!spec.name.is_empty(), "is missing");
+        require(!(spec.read_only && known.has("write")), "is not read-only");
+        // Before Redis 7 the flags are coarse, and subcommands have none of their own.
+        if !Server::is_at_least(7, 0) {
+            continue;
+        }
+        require(spec.read_only || !known.has("readonly"), "is read-only");
+        require(
+            (spec.block_time != BlockTime::None)
+                == (known.has("@blocking") || name.starts_with("WAIT")),
+            "blocks, or not",
+        );
+
+        let harmless = LEAVE_NO_TRACE.split(", ").any(|listed| name.starts_with(listed));
+        let is_stateful =
+            ["@connection", "@transaction", "@pubsub"].iter().any(|category| known.has(category));
+        require(
+            spec.effect != Effect::None || harmless || !is_stateful,
+            "may change the connection",
+        );
+
+        if !known.has("movablekeys") && spec.effect != Effect::Unpairs {
+            let mut words: Vec<String> = name.split(' ').map(Into::into).collect();
+            words.extend((words.len()..7).map(|index| format!("w{index}")));
+            let (first, last, step) = known.keys;
+            let last = if last < 0 { 7 + last } else { last } as usize;
+            let theirs: Vec<_> = (first..=last)
+                .step_by(step.max(1))
+                .filter(|_| first > 0)
+                .map(|at| words[at].clone())
+                .collect();
+            require(our_keys(&words.join(" ")) == theirs, "has its keys elsewhere");
+        } else if known.has("movablekeys") {
+            let is_movable =
+                !matches!(spec.keys, Keys::None | Keys::Fixed { .. } | Keys::Rest { .. });
+            require(is_movable || name == "SORT_RO", "has keys that move");
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn keys_that_move_are_found_where_the_server_finds_them() {
+    let server = Server::start();
+    for line in [
+        "EVAL script 2 a b arg",
+        "FCALL_RO function 1 a arg",
+        "ZUNIONSTORE to 2 a b WEIGHTS 1 2",
+        "ZINTER 2 a b WITHSCORES",
+        "LMPOP 2 a b LEFT",
+        "BZMPOP 1 2 a b MIN",
+        "XREAD COUNT 1 STREAMS a b 0 0",
+        "MSETEX 2 a 1 b 2 EX 5",
+        "XREADGROUP GROUP group consumer BLOCK 1 STREAMS a >",
+    ] {
+        let words: Vec<&str> = line.split(' ').collect();
+        if server.knows(words[0]) {
+            let theirs = server.cli(&[&["COMMAND", "GETKEYS"], &words[..]].concat());
+            let theirs: BTreeSet<String> = theirs.lines().map(Into::into).collect();
+            assert_eq!(BTreeSet::from_iter(our_keys(line)), theirs, "{line}");
+        }
+    }
+    assert_eq!(our_keys("XREADGROUP GROUP STREAMS BLOCK STREAMS a >"), ["a"]);
+}
+
+#[test]
+fn block_times_are_where_the_servers_docs_put_them() {
+    type Doc = BTreeMap<String, Value>;
+    let server = Server::start();
+    let mut conn = crate::dial(server.url()).unwrap();
+    let Ok(docs) = conn.call::<BTreeMap<String, Doc>>("COMMAND", "DOCS") else {
+        return assert!(!Server::is_at_least(7, 0));
+    };
+    for known in known_commands(&mut conn) {
+        let place = identify(&known.name).0.spec.block_time;
+        let Some(arguments) =
+            docs.get(&known.name.to_lowercase()).and_then(|doc| doc.get("arguments"))
+        else {
+            continue;
+        };
+        let arguments: Vec<Doc> = arguments.to().unwrap();
+        let says = |argument: &Doc, field: &str, text: &str| {
+            argument.get(field) == Some(&Value::Bulk(text.into()))
+        };
+        let is_timeout = |argument: &Doc, kind| {
+            says(argument, "name", "timeout") && says(argument, "type", kind)
+        };
+        let documented = match (&arguments[0], &arguments[arguments.len() - 1]) {
+            (first, _) if is_timeout(first, "double") => BlockTime::FirstInSeconds,
+            (_, last) if is_timeout(last, "double") => BlockTime::LastInSeconds,
+            (_, last) if is_timeout(last, "integer") => BlockTime::LastInMillis,
+            _ if arguments.iter().any(|argument| says(argument, "token", "BLOCK")) => {
+                BlockTime::BlockOption
+            }
+            _ => BlockTime::None,
+        };
+        assert_eq!(place, documented, "{}", known.name);
+    }
+}

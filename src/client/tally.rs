@@ -1,0 +1,75 @@
+//! Whether work can be run again from the start.
+
+use super::{Dispatch, Exclusive};
+use crate::args::{ArgList, Args};
+use crate::catalog::{Effect, Spec, spec_by_name};
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Limits;
+use crate::options::Options;
+use crate::pipeline::{Pipeline, Replies};
+use crate::reply::Frame;
+
+/// Notes whether any command that goes through it may have written.
+pub(crate) struct Tally<'a> {
+    pub client: &'a mut dyn Dispatch,
+    pub wrote: &'a mut bool,
+}
+
+fn writes(spec: &Spec) -> bool {
+    !spec.read_only && spec.effect != Effect::Multi
+}
+
+/// Whether a failure leaves it open that a command, or a whole transaction, has run.
+fn may_have_run(error: &Error) -> bool {
+    error.outcome_unknown()
+        || (error.kind() == ErrorKind::Server
+            && !error.is_passing_refusal()
+            && !error.is_redirect())
+}
+
+impl Dispatch for Tally<'_> {
+    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
+        let result = self.client.dispatch(name, args, limits);
+        let spec = spec_by_name(name);
+        *self.wrote |= writes(spec)
+            && match &result {
+                // A hash that the server does not know is followed by the script itself.
+                Ok(frame) => frame.error(frame.latest()).is_none_or(|error| {
+                    !error.is_unknown_hash() && may_have_run(&spec.failure(error))
+                }),
+                Err(error) => may_have_run(error),
+            };
+        result
+    }
+
+    fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
+        let has_writes = pipeline.batch()?.commands().iter().any(|command| writes(command.spec));
+        let result = self.client.dispatch_pipeline(pipeline, limits);
+        // In a plain pipeline, the commands around a refused one have run.
+        let ran = |error: &Error| {
+            may_have_run(error) || (error.server().is_some() && !pipeline.is_atomic())
+        };
+        *self.wrote |= has_writes && result.as_ref().err().is_none_or(ran);
+        result
+    }
+
+    fn dispatch_exclusive(
+        &mut self,
+        keys: &ArgList,
+        limits: &Limits,
+        work: Exclusive<'_>,
+    ) -> Result<()> {
+        let wrote = &mut *self.wrote;
+        self.client.dispatch_exclusive(keys, limits, &mut |client, limits| {
+            work(&mut Tally { client, wrote }, limits)
+        })
+    }
+
+    fn dial_options(&self) -> &Options {
+        self.client.dial_options()
+    }
+
+    fn is_entangled(&self) -> bool {
+        self.client.is_entangled()
+    }
+}

@@ -1,0 +1,103 @@
+//! One thread's handle on a cluster.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::directory::Directory;
+use super::slot::slot_of;
+use super::{pinned, scatter};
+use crate::args::{ArgList, Args};
+use crate::catalog::Batch;
+use crate::client::{Client, Dispatch, Exclusive};
+use crate::error::{Error, Result};
+use crate::limits::{Limits, Wait};
+use crate::options::Options;
+use crate::pipeline::{Pipeline, Replies};
+use crate::reply::Frame;
+
+/// What [`Cluster::get`](crate::Cluster::get) returns. It is a [`Client`] that borrows
+/// connections for one call at a time, and stays usable after any error.
+pub struct ClusterConn {
+    directory: Arc<Directory>,
+    command: Batch,
+    frame: Frame,
+}
+
+impl ClusterConn {
+    pub(super) fn new(directory: Arc<Directory>) -> Self {
+        Self { directory, command: Batch::default(), frame: Frame::default() }
+    }
+
+    fn start(&self, limits: &Limits) -> Result<Wait> {
+        limits.begin(self.directory.options.timeout)
+    }
+
+    fn transact(&self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
+        let located = scatter::locate(&self.directory, pipeline.shareable_batch(true)?, wait)?;
+        let mut slot = None;
+        for index in 0..located.batch.len() {
+            pinned::require_one_slot(&located, index, &mut slot)
+                .map_err(|error| pipeline.blame(index, error))?;
+        }
+        let mut replies = None;
+        pinned::run(&self.directory, slot, &[], wait, |conn| {
+            conn.dispatch_pipeline(pipeline, &wait.for_rest()).map(|ran| replies = Some(ran))
+        })?;
+        Ok(replies.expect("work that succeeds has replies"))
+    }
+}
+
+impl Client for ClusterConn {}
+
+impl Dispatch for ClusterConn {
+    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
+        let wait = self.start(limits)?;
+        self.command.set(name, args)?.spec.require_shareable()?;
+        self.frame.clear();
+        let roots = scatter::run(&self.directory, &self.command, wait, &mut self.frame);
+        self.command.recycle();
+        let root = roots.inspect_err(|_| self.frame = Frame::default())?[0];
+        self.frame.set_latest(root);
+        Ok(&mut self.frame)
+    }
+
+    fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
+        let wait = self.start(limits)?;
+        if pipeline.is_atomic() {
+            return self.transact(pipeline, &wait);
+        }
+        let batch = pipeline.shareable_batch(false)?;
+        let mut frame = Frame::with_room_for(batch.len());
+        let roots = scatter::run(&self.directory, batch, wait, &mut frame)?;
+        pipeline.finish(frame, roots)
+    }
+
+    fn dispatch_exclusive(
+        &mut self,
+        keys: &ArgList,
+        limits: &Limits,
+        work: Exclusive<'_>,
+    ) -> Result<()> {
+        let keys: Vec<_> = keys.words()?.collect();
+        let slot = slot_of(
+            keys.first()
+                .ok_or_else(|| Error::misuse("in a cluster, a transaction must watch a key"))?,
+        );
+        if keys.iter().any(|key| slot_of(key) != slot) {
+            return Err(pinned::crosses_slots());
+        }
+        pinned::run(&self.directory, Some(slot), &keys, &self.start(limits)?, |conn| {
+            work(conn, limits)
+        })
+    }
+
+    fn dial_options(&self) -> &Options {
+        &self.directory.options
+    }
+}
+
+impl fmt::Debug for ClusterConn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClusterConn").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+//! What to do when a node does not run a command: where to go, how soon, and how often.
+
+use std::sync::Arc;
+
+use super::directory::Directory;
+use super::node::Node;
+use crate::backoff::Backoff;
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Wait;
+
+const BACKOFF: Backoff = Backoff::millis(5, 500);
+/// Redirects in a row. Nodes that disagree can send a command round in a circle.
+const MOST_REDIRECTS: u32 = 16;
+/// Rounds without progress, for calls that have no deadline. It is about 35 s.
+const MOST_ROUNDS: u32 = 100;
+
+#[derive(Clone, Default)]
+pub(super) enum Heading {
+    /// To whichever node the topology names.
+    #[default]
+    BySlot,
+    Moved(Arc<Node>),
+    /// For this command only, after `ASKING`.
+    Ask(Arc<Node>),
+}
+
+impl Heading {
+    pub fn node(&self) -> Option<&Arc<Node>> {
+        match self {
+            Self::BySlot => None,
+            Self::Moved(node) | Self::Ask(node) => Some(node),
+        }
+    }
+
+    pub fn is_ask(&self) -> bool {
+        matches!(self, Self::Ask(_))
+    }
+}
+
+impl Directory {
+    /// Notes that `node` failed a command. Unless the error is final, says where to try next.
+    pub fn heading_after(&self, error: &Error, node: &Node) -> Option<Heading> {
+        if error.is_redirect() {
+            let (host, port) = error.server()?.message().split_once(' ')?.1.rsplit_once(':')?;
+            let target = self.announced(host, port.parse().ok()?, node);
+            if error.code() == Some("ASK") {
+                return Some(target.map_or(Heading::BySlot, Heading::Ask));
+            }
+            self.doubt(target.as_deref());
+            Some(target.map_or(Heading::BySlot, Heading::Moved))
+        } else if error.is_connection_failure() || error.is_passing_refusal() {
+            if error.code() != Some("TRYAGAIN") {
+                node.set_suspect(true);
+                self.doubt(None);
+            }
+            Some(Heading::BySlot)
+        } else {
+            None
+        }
+    }
+}
+
+/// Paces and bounds the rounds of one call.
+#[derive(Default)]
+pub(super) struct Rounds {
+    fruitless: u32,
+    redirects: u32,
+}
+
+impl Rounds {
+    /// Pauses before another round, or gives up.
+    pub fn again(&mut self, cause: Error, wait: &Wait) -> Result<()> {
+        self.fruitless += 1;
+        self.redirects = if cause.is_redirect() { self.redirects + 1 } else { 0 };
+        if self.fruitless > MOST_ROUNDS || self.redirects > MOST_REDIRECTS {
+            let gave_up = format!("gave up after {} attempts", self.fruitless);
+            return Err(Error::new(ErrorKind::Unavailable, gave_up).caused_by(cause));
+        }
+        // `MOVED` and then `ASK` is the usual way to a key that is migrating.
+        let paused = match self.redirects {
+            1 | 2 => wait.remaining().map(drop),
+            _ => wait.sleep(BACKOFF.after(self.fruitless)),
+        };
+        paused
+            .map_err(|over| if over.kind() == cause.kind() { cause } else { over.caused_by(cause) })
+    }
+}

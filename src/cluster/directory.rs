@@ -1,0 +1,213 @@
+//! The nodes of a cluster, and keeping track of them.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::node::Node;
+use super::topology::{SlotRange, Topology};
+use crate::client::{AnyClient, Client};
+use crate::conn::Conn;
+use crate::error::{Error, ErrorKind, Result};
+use crate::flight::Flight;
+use crate::limits::{Limits, Wait};
+use crate::options::Options;
+use crate::pool::PoolSettings;
+use crate::sync::lock;
+use crate::transport::{Address, AddressMap};
+
+/// However many calls fail, the cluster is asked no more often than this.
+const SHORTEST_AGE: Duration = Duration::from_millis(50);
+/// A new replica causes no redirect, so the cluster is asked now and then anyway.
+const LONGEST_AGE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Settings {
+    pub pool: PoolSettings,
+    pub reads_from_replicas: bool,
+    pub addresses: AddressMap,
+}
+
+pub(super) struct Directory {
+    pub options: Options,
+    pub settings: Settings,
+    /// Spreads processes over the nodes, for commands without keys.
+    pub preference: usize,
+    seeds: Vec<Address>,
+    state: Mutex<State>,
+    stale: AtomicBool,
+    refreshing: Flight,
+}
+
+#[derive(Default)]
+struct State {
+    topology: Option<Arc<Topology>>,
+    nodes: HashMap<Address, Arc<Node>>,
+    /// The node to ask first: the target of the latest `MOVED` knows the most.
+    informant: Option<Address>,
+    asked_at: Option<Instant>,
+    closed: bool,
+}
+
+impl Directory {
+    pub fn new(options: Options, seeds: Vec<Address>, settings: Settings) -> Self {
+        let (state, refreshing) = Default::default();
+        Self {
+            options,
+            settings,
+            preference: fastrand::usize(..),
+            seeds,
+            state,
+            stale: false.into(),
+            refreshing,
+        }
+    }
+
+    /// The topology to route by. If it is in doubt, one caller refreshes it and the rest go on.
+    pub fn topology(&self, wait: &Wait) -> Result<Arc<Topology>> {
+        let state = lock(&self.state);
+        let (Some(topology), Some(asked_at), false) =
+            (state.topology.clone(), state.asked_at, state.closed)
+        else {
+            drop(state);
+            return self.topology_since(None, wait);
+        };
+        drop(state);
+        let keep_for = if self.stale.load(Ordering::Relaxed) { SHORTEST_AGE } else { LONGEST_AGE };
+        if asked_at.elapsed() < keep_for || self.refreshing.is_under_way() {
+            return Ok(topology);
+        }
+        // The old one may well do for this call.
+        Ok(self.topology_since(Some(asked_at + keep_for), wait).unwrap_or(topology))
+    }
+
+    /// A topology that was asked for no earlier than `since`.
+    pub fn topology_since(&self, since: Option<Instant>, wait: &Wait) -> Result<Arc<Topology>> {
+        let recent = || {
+            let state = lock(&self.state);
+            if state.closed {
+                return Err(Error::new(ErrorKind::Closed, "the cluster client is closed"));
+            }
+            Ok(state.topology.clone().filter(|topology| Some(topology.asked_at) >= since))
+        };
+        loop {
+            if let Some(topology) = recent()? {
+                return Ok(topology);
+            }
+            self.refreshing
+                .join(wait, || if recent()?.is_some() { Ok(()) } else { self.refresh(wait) })?;
+        }
+    }
+
+    pub fn known_topology(&self) -> Option<Arc<Topology>> {
+        lock(&self.state).topology.clone()
+    }
+
+    /// Has the next call refresh the topology.
+    pub fn doubt(&self, informant: Option<&Node>) {
+        self.stale.store(true, Ordering::Relaxed);
+        if let Some(node) = informant {
+            lock(&self.state).informant = Some(node.address().clone());
+        }
+    }
+
+    fn refresh(&self, wait: &Wait) -> Result<()> {
+        let asked_at = Instant::now();
+        lock(&self.state).asked_at = Some(asked_at);
+        self.stale.store(false, Ordering::Relaxed);
+        let topology = self.ask_any(wait, |node, limits| {
+            let ranges = slot_ranges(node, limits)?;
+            Topology::new(&ranges, asked_at, |host, port| self.announced(host, port, node))
+        });
+        let topology = Arc::new(topology.inspect_err(|_| self.doubt(None))?);
+
+        let present: HashMap<_, _> =
+            topology.nodes().map(|node| (node.address().clone(), node.clone())).collect();
+        let mut state = lock(&self.state);
+        let gone: Vec<_> =
+            state.nodes.extract_if(|address, _| !present.contains_key(address)).collect();
+        state.topology = Some(topology);
+        drop(state);
+        gone.iter().for_each(|(_, node)| node.pool.close());
+        Ok(())
+    }
+
+    /// Tries the nodes and seeds in turn, those that seem to be up first.
+    pub fn ask_any<T>(&self, wait: &Wait, ask: impl Fn(&Node, &Limits) -> Result<T>) -> Result<T> {
+        let mut state = lock(&self.state);
+        let (informant, mut addresses): (_, Vec<_>) =
+            (state.informant.take(), state.nodes.keys().cloned().collect());
+        fastrand::shuffle(&mut addresses);
+        addresses.extend(self.seeds.iter().filter(|seed| !state.nodes.contains_key(seed)).cloned());
+        drop(state);
+        let mut nodes: Vec<_> = addresses.into_iter().map(|address| self.node(address)).collect();
+        nodes.sort_by_cached_key(|node| {
+            (node.is_suspect(), Some(node.address()) != informant.as_ref())
+        });
+
+        let mut failure: Option<Error> = None;
+        for (index, node) in nodes.iter().enumerate() {
+            let limits = wait.for_one_server(index + 1 == nodes.len());
+            let limits =
+                limits.map_err(|over| failure.take().into_iter().fold(over, Error::caused_by))?;
+            let answer = ask(node, &limits);
+            node.set_suspect(answer.is_err());
+            match answer {
+                Ok(answer) => return Ok(answer),
+                // What a server has said tells more than that another is down.
+                Err(_) if failure.as_ref().is_some_and(|failure| failure.server().is_some()) => {}
+                Err(error) => failure = Some(error.on(node.address()).with_outcome_unknown(false)),
+            }
+        }
+        Err(failure.unwrap_or_else(|| Error::new(ErrorKind::Unavailable, "no node is known")))
+    }
+
+    /// The node that `announcer` names. No host is its own host, and `?` is not known.
+    pub fn announced(&self, host: &str, port: u16, announcer: &Node) -> Option<Arc<Node>> {
+        let host = if host.is_empty() { announcer.address().host()? } else { host };
+        (host != "?" && port != 0).then(|| self.node(self.settings.addresses.apply(host, port)))
+    }
+
+    pub fn node(&self, address: Address) -> Arc<Node> {
+        let mut state = lock(&self.state);
+        let closed = state.closed;
+        let node = state.nodes.entry(address).or_insert_with_key(|address| {
+            let Settings { pool, reads_from_replicas, .. } = &self.settings;
+            let node = Node::new(
+                self.options.moved_to(address.clone()),
+                pool.clone(),
+                *reads_from_replicas,
+            );
+            if closed {
+                node.pool.close();
+            }
+            Arc::new(node)
+        });
+        node.clone()
+    }
+
+    pub fn nodes(&self) -> Vec<Arc<Node>> {
+        lock(&self.state).nodes.values().cloned().collect()
+    }
+
+    pub fn close(&self) {
+        lock(&self.state).closed = true;
+        self.nodes().iter().for_each(|node| node.pool.close());
+    }
+
+    pub fn is_closed(&self) -> bool {
+        lock(&self.state).closed
+    }
+}
+
+/// It never waits for the pool, which blocking commands may have filled.
+fn slot_ranges(node: &Node, limits: &Limits) -> Result<Vec<SlotRange>> {
+    let ask = |conn: &mut Conn| AnyClient::new(conn, limits).call("CLUSTER", "SLOTS");
+    match node.pool.try_get_under(limits) {
+        Err(error) if error.kind() == ErrorKind::PoolExhausted => {
+            ask(&mut node.pool.dial_apart(limits)?)
+        }
+        conn => ask(&mut *conn?),
+    }
+}

@@ -1,0 +1,53 @@
+//! The keys of a batch of commands.
+
+use std::collections::HashMap;
+
+use crate::catalog::{Batch, Keys};
+use crate::error::Result;
+use crate::reply::Frame;
+
+/// Finds keys through the command table, or else as the server has told.
+pub(super) struct Located<'a> {
+    pub batch: &'a Batch,
+    told: HashMap<usize, Vec<Vec<u8>>>,
+}
+
+impl<'a> Located<'a> {
+    /// For commands that are all in the table.
+    pub fn known(batch: &'a Batch) -> Self {
+        Self { batch, told: HashMap::new() }
+    }
+
+    /// If the table is not enough, `ask` runs a batch on any node and says where its replies are.
+    pub fn new(
+        batch: &'a Batch,
+        ask: impl FnOnce(&Batch, &mut Frame) -> Result<Vec<usize>>,
+    ) -> Result<Self> {
+        let unknown = || {
+            (0..batch.len()).filter(|&index| batch.commands()[index].spec.keys == Keys::AskServer)
+        };
+        let mut questions = Batch::default();
+        unknown().try_for_each(|index| {
+            questions.push("COMMAND", &("GETKEYS", batch.words(index))).map(drop)
+        })?;
+        if questions.len() == 0 {
+            return Ok(Self::known(batch));
+        }
+        let mut frame = Frame::default();
+        let roots =
+            ask(&questions, &mut frame).map_err(|error| error.with_outcome_unknown(false))?;
+        // An error means that there are no keys, or that the command itself will be refused.
+        let keys = roots.into_iter().map(|root| frame.view(root).to().unwrap_or_default());
+        Ok(Self { batch, told: unknown().zip(keys).collect() })
+    }
+
+    #[inline]
+    pub fn each_key<'s>(&'s self, index: usize, mut visit: impl FnMut(&'s [u8])) {
+        match self.batch.commands()[index].spec.keys {
+            Keys::AskServer => {
+                self.told.get(&index).into_iter().flatten().for_each(|key| visit(key))
+            }
+            keys => keys.for_each(self.batch.words(index), visit),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Redis Cluster, as a pool for each node and a table of slots.
+
+mod conn;
+mod detour;
+mod directory;
+mod keys;
+mod node;
+mod pinned;
+mod plan;
+mod scatter;
+mod slot;
+mod topology;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use conn::ClusterConn;
+
+use crate::args::{Arg, ArgList};
+use crate::client::{SealedSource, Source};
+use crate::conn::Conn;
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::{Limits, Wait};
+use crate::options::{Credentials, IntoOptions, Options};
+use crate::pool::{PoolSettings, PoolStats, PooledConn, pool_setters};
+use crate::subscriber::{self, Route, Subscriber};
+use crate::transport::{Address, AddressMap};
+use directory::{Directory, Settings};
+use slot::slot_of;
+use topology::Topology;
+
+/// A Redis Cluster. Clones share its connections.
+///
+/// Each command goes to the node that has its keys, and follows them through resharding and
+/// failover within its one timeout. A write whose outcome is unknown is never sent again.
+///
+/// `MGET`, `MSET`, `DEL`, `UNLINK`, `EXISTS` and `TOUCH` take keys of any slots, and are then not
+/// atomic. `SCAN`, `KEYS`, `DBSIZE`, `FLUSHDB`, `FLUSHALL`, `CONFIG SET` and the commands that
+/// manage scripts and functions cover every primary. Other commands without keys go to any one.
+///
+/// ```
+/// use redial::prelude::*;
+/// # let servers = testbed::Cluster::start();
+/// # let seeds = servers.urls();
+///
+/// let cluster = Cluster::new(seeds)?;
+/// let mut conn = cluster.get()?;
+/// conn.mset([("a", 1), ("b", 2)])?;
+/// assert_eq!(conn.mget(["a", "b"])?, [Some(1), Some(2)]);
+/// # Ok::<(), redial::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Cluster(Arc<Directory>);
+
+impl Cluster {
+    /// A client with the default settings. It dials nothing yet.
+    ///
+    /// Any one of the `seeds` that is up is enough. The options of the first hold for every node.
+    pub fn new(seeds: impl IntoIterator<Item = impl IntoOptions>) -> Result<Self> {
+        Self::builder(seeds).build()
+    }
+
+    /// A client with settings of your own.
+    pub fn builder(seeds: impl IntoIterator<Item = impl IntoOptions>) -> ClusterBuilder {
+        let (pool, addresses) = Default::default();
+        ClusterBuilder { seeds: Options::list(seeds), pool, read_from_replicas: false, addresses }
+    }
+
+    /// A handle for the calling thread. The first one finds the nodes. It holds nothing that
+    /// others wait for, so it can be kept.
+    pub fn get(&self) -> Result<ClusterConn> {
+        self.0.topology_since(None, &self.wait())?;
+        Ok(ClusterConn::new(self.0.clone()))
+    }
+
+    /// A connection to one node, which follows no redirect.
+    pub fn get_node(&self, address: &Address) -> Result<PooledConn> {
+        let find = |topology: Arc<Topology>| {
+            topology.nodes().find(|node| node.address() == address).cloned()
+        };
+        let node = match find(self.0.topology(&self.wait())?) {
+            None => find(self.present_topology()?),
+            known => known,
+        };
+        node.ok_or_else(|| {
+            Error::new(ErrorKind::Unavailable, "the cluster has no such node").on(address)
+        })?
+        .pool
+        .get()
+    }
+
+    /// Asks the cluster for its primaries that have slots.
+    pub fn primaries(&self) -> Result<Vec<Address>> {
+        Ok(self
+            .present_topology()?
+            .shards
+            .iter()
+            .map(|shard| shard.primary.address().clone())
+            .collect())
+    }
+
+    /// Asks the cluster for the replicas of those primaries.
+    pub fn replicas(&self) -> Result<Vec<Address>> {
+        let topology = self.present_topology()?;
+        Ok(topology
+            .shards
+            .iter()
+            .flat_map(|shard| &shard.replicas)
+            .map(|replica| replica.address().clone())
+            .collect())
+    }
+
+    /// The primary that a command on `key` would go to first.
+    pub fn primary_for(&self, key: impl Arg) -> Result<Address> {
+        let slot = ArgList::from_iter([key]).words()?.next().map(slot_of);
+        Ok(self.0.topology(&self.wait())?.shard(slot, self.0.preference).primary.address().clone())
+    }
+
+    /// A subscriber that follows shard channels to whichever node has them.
+    pub fn subscriber(&self) -> Result<Subscriber> {
+        self.get()?;
+        Subscriber::over(self.clone())
+    }
+
+    /// The counts of each node's pool.
+    pub fn stats(&self) -> BTreeMap<Address, PoolStats> {
+        self.0.nodes().iter().map(|node| (node.address().clone(), node.pool.stats())).collect()
+    }
+
+    /// Retires every present connection, as [`Pool::reset`](crate::Pool::reset) does.
+    pub fn reset(&self) {
+        self.0.nodes().iter().for_each(|node| node.pool.reset());
+    }
+
+    /// Closes every node's pool. Later calls get [`Closed`](ErrorKind::Closed).
+    pub fn close(&self) {
+        self.0.close();
+    }
+
+    fn wait(&self) -> Wait {
+        Wait::at_most(self.0.options.timeout)
+    }
+
+    fn present_topology(&self) -> Result<Arc<Topology>> {
+        self.0.topology_since(Some(Instant::now()), &self.wait())
+    }
+}
+
+impl SealedSource for Cluster {}
+
+impl Source for Cluster {
+    type Conn = ClusterConn;
+
+    fn get(&self) -> Result<ClusterConn> {
+        self.get()
+    }
+}
+
+impl Route for Cluster {
+    fn dial(&self, node: &subscriber::Node, limits: &Limits) -> Result<Conn> {
+        let wait = limits.start(Some(self.0.options.connect_timeout));
+        match node {
+            None => self.0.ask_any(&wait, |node, limits| node.pool.dial_apart(limits)),
+            Some(address) => {
+                let node = self.0.node(address.clone());
+                node.pool.dial_apart(limits).inspect_err(|_| node.set_suspect(true))
+            }
+        }
+    }
+
+    fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    fn node_for(&self, shard_channel: &[u8]) -> subscriber::Node {
+        Some(
+            self.0
+                .known_topology()?
+                .shard(Some(slot_of(shard_channel)), self.0.preference)
+                .primary
+                .address()
+                .clone(),
+        )
+    }
+
+    fn refresh(&self, limits: &Limits) {
+        // If this fails, so will the dial that follows, and that is reported.
+        let _ = self.0.topology_since(
+            Some(Instant::now()),
+            &limits.start(Some(self.0.options.connect_timeout)),
+        );
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("nodes", &self.stats().keys()).finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Cluster`], from [`Cluster::builder`]. Those of a pool hold for each node.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClusterBuilder {
+    seeds: Result<Vec<Options>>,
+    pool: PoolSettings,
+    read_from_replicas: bool,
+    addresses: AddressMap,
+}
+
+impl ClusterBuilder {
+    pool_setters!();
+
+    /// Whether a command or plain pipeline that only reads goes to a replica, if one is up. It is
+    /// off by default: a replica lags, and answers nil for a key that has migrated away.
+    pub fn read_from_replicas(self, read_from_replicas: bool) -> Self {
+        Self { read_from_replicas, ..self }
+    }
+
+    /// Has `map` turn each address that a node announces into the one to dial, for a cluster
+    /// behind NAT. The seeds are dialed as they are.
+    pub fn map_address(self, map: impl Fn(Address) -> Address + Send + Sync + 'static) -> Self {
+        Self { addresses: AddressMap::new(map), ..self }
+    }
+
+    /// Checks the URLs and the settings. It dials nothing yet.
+    pub fn build(self) -> Result<Cluster> {
+        let seeds = self.seeds?;
+        self.pool.check()?;
+        let first = seeds[0].clone();
+        let disagrees = |seed: &Options| {
+            let has_own_login =
+                seed.credentials != Credentials::NONE && seed.credentials != first.credentials;
+            has_own_login
+                || seed.is_encrypted() != first.is_encrypted()
+                || ![0, first.db].contains(&seed.db)
+        };
+        if seeds.iter().any(disagrees) {
+            return Err(Error::config(
+                "the seeds differ in their login, database or TLS, and the first one's hold for all",
+            ));
+        }
+        let settings = Settings {
+            pool: self.pool,
+            reads_from_replicas: self.read_from_replicas,
+            addresses: self.addresses,
+        };
+        let addresses = seeds.into_iter().map(|seed| seed.address).collect();
+        Ok(Cluster(Arc::new(Directory::new(first, addresses, settings))))
+    }
+}

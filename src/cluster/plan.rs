@@ -1,0 +1,211 @@
+//! Splitting commands into parts that one node can answer, and merging the answers.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::keys::Located;
+use super::slot::slot_of;
+use super::topology::Topology;
+use crate::args::ArgList;
+use crate::catalog::{Batch, Keys, Merge, Spread};
+use crate::error::{Error, ErrorKind, Result};
+use crate::reply::{Frame, Kind, Value};
+
+/// A cursor of the whole cluster is a node's cursor, then this many bits of the topology's
+/// fingerprint, then as many for the shard.
+const CURSOR_BITS: u32 = 10;
+const CURSOR_MASK: u64 = (1 << CURSOR_BITS) - 1;
+
+/// One command to one node.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    /// Whether it is in the plan's own batch, and not in the caller's.
+    pub is_derived: bool,
+    pub index: usize,
+    pub slot: Option<u16>,
+}
+
+enum Joining {
+    Merge(Merge),
+    /// For each part, the places of its keys among the command's.
+    ByKey(Vec<Vec<usize>>),
+    Scan {
+        fingerprint: u64,
+        shard: u64,
+        shards: u64,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub parts: Vec<Part>,
+    pub derived: Batch,
+    /// The commands whose reply is not simply that of their one part, in order.
+    joinings: Vec<(Range<usize>, Joining)>,
+}
+
+/// Whether a command must reach every primary that there is by now.
+pub(super) fn covers_every_primary(batch: &Batch, index: usize) -> bool {
+    match batch.commands()[index].spec.spread {
+        Spread::EveryPrimary(_) => true,
+        Spread::Scan => batch.words(index).nth(1) == Some(b"0"),
+        _ => false,
+    }
+}
+
+impl Plan {
+    pub fn new(located: &Located<'_>, topology: &Topology) -> Result<Self> {
+        let mut plan = Self { parts: Vec::with_capacity(located.batch.len()), ..Self::default() };
+        for (index, command) in located.batch.commands().iter().enumerate() {
+            let (mut slot, mut is_mixed) = (None, false);
+            located.each_key(index, |key| {
+                let own = slot_of(key);
+                is_mixed |= *slot.get_or_insert(own) != own;
+            });
+            let first = plan.parts.len();
+            let joining = match command.spec.spread {
+                Spread::BySlot(merge) if is_mixed => {
+                    plan.split_by_slot(located.batch, index, merge)?
+                }
+                Spread::Scan => plan.continue_scan(located.batch, index, topology)?,
+                Spread::EveryPrimary(merge) => {
+                    let to_each = topology.shards.iter().map(|shard| Part {
+                        is_derived: false,
+                        index,
+                        slot: Some(shard.first_slot),
+                    });
+                    plan.parts.extend(to_each);
+                    Joining::Merge(merge)
+                }
+                // If its keys are in several slots, the server says so.
+                _ => {
+                    plan.parts.push(Part { is_derived: false, index, slot });
+                    continue;
+                }
+            };
+            plan.joinings.push((first..plan.parts.len(), joining));
+        }
+        Ok(plan)
+    }
+
+    fn derive(&mut self, name: &str, args: &impl crate::args::Args, slot: u16) -> Result<()> {
+        self.parts.push(Part { is_derived: true, index: self.derived.len(), slot: Some(slot) });
+        self.derived.push(name, args).map(drop)
+    }
+
+    fn split_by_slot(&mut self, batch: &Batch, index: usize, merge: Merge) -> Result<Joining> {
+        let spec = batch.commands()[index].spec;
+        let width = if let Keys::Rest { step, .. } = spec.keys { step.into() } else { 1 };
+        let words: Vec<_> = batch.words(index).skip(1).collect();
+        if words.len() % width != 0 {
+            return Err(Error::misuse("the last key has no value"));
+        }
+        let mut by_slot: BTreeMap<u16, (ArgList, Vec<usize>)> = BTreeMap::new();
+        for (place, group) in words.chunks(width).enumerate() {
+            let (args, places) = by_slot.entry(slot_of(group[0])).or_default();
+            args.push(group);
+            places.push(place);
+        }
+        by_slot.iter().try_for_each(|(&slot, (args, _))| self.derive(spec.name, args, slot))?;
+        let places = by_slot.into_values().map(|(_, places)| places);
+        Ok(if merge == Merge::KeyOrder {
+            Joining::ByKey(places.collect())
+        } else {
+            Joining::Merge(merge)
+        })
+    }
+
+    fn continue_scan(
+        &mut self,
+        batch: &Batch,
+        index: usize,
+        topology: &Topology,
+    ) -> Result<Joining> {
+        let mut words = batch.words(index);
+        let cursor = words.nth(1).and_then(|word| str::from_utf8(word).ok()?.parse::<u64>().ok());
+        let cursor = cursor.ok_or_else(|| Error::misuse("the cursor is not a number"))?;
+        let (fingerprint, shards) =
+            (topology.fingerprint() & CURSOR_MASK, topology.shards.len() as u64);
+        // A cursor means nothing to another node, so after a change the scan starts again.
+        let is_valid =
+            (cursor >> CURSOR_BITS) & CURSOR_MASK == fingerprint && cursor & CURSOR_MASK < shards;
+        let (shard, node_cursor) =
+            if is_valid { (cursor & CURSOR_MASK, cursor >> (2 * CURSOR_BITS)) } else { (0, 0) };
+        self.derive("SCAN", &(node_cursor, words), topology.shards[shard as usize].first_slot)?;
+        Ok(Joining::Scan { fingerprint, shard, shards })
+    }
+
+    /// Turns the places of the parts' replies into those of the commands' replies.
+    pub fn join(&self, frame: &mut Frame, roots: Vec<usize>) -> Result<Vec<usize>> {
+        if self.joinings.is_empty() {
+            return Ok(roots);
+        }
+        let (mut joined, mut next) = (Vec::new(), 0);
+        for (parts, joining) in &self.joinings {
+            joined.extend(&roots[next..parts.start]);
+            joined.push(joining.join(frame, &roots[parts.clone()])?);
+            next = parts.end;
+        }
+        joined.extend(&roots[next..]);
+        Ok(joined)
+    }
+}
+
+impl Joining {
+    fn join(&self, frame: &mut Frame, roots: &[usize]) -> Result<usize> {
+        let first =
+            |wanted: fn(Kind) -> bool| roots.iter().copied().find(|&root| wanted(frame.kind(root)));
+        if let Self::Merge(Merge::AnySuccess) = self {
+            return Ok(first(|kind| !matches!(kind, Kind::Error | Kind::Nil)).unwrap_or(roots[0]));
+        } else if let Some(error) = first(|kind| kind == Kind::Error) {
+            return Ok(error);
+        }
+        let lists =
+            || roots.iter().map(|&root| frame.view(root).to()).collect::<Result<Vec<Vec<Value>>>>();
+        let merged = match self {
+            Self::Merge(Merge::Sum) => Value::Int(roots.iter().try_fold(0_i64, |sum, &root| {
+                frame.view(root).to().map(|n| sum.saturating_add(n))
+            })?),
+            Self::Merge(Merge::Concatenate) => {
+                Value::Array(lists()?.into_iter().flatten().collect())
+            }
+            Self::Merge(Merge::AllFlags) => {
+                let both = |(a, b): (Value, Value)| if a == Value::Int(0) { a } else { b };
+                Value::Array(
+                    lists()?
+                        .into_iter()
+                        .reduce(|a, b| a.into_iter().zip(b).map(both).collect())
+                        .unwrap_or_default(),
+                )
+            }
+            Self::Merge(_) => return Ok(roots[0]),
+            Self::ByKey(places) => in_key_order(places, lists()?)?,
+            &Self::Scan { fingerprint, shard, shards } => {
+                let (node_cursor, keys): (u64, Value) = frame.view(roots[0]).to()?;
+                let shard = shard + u64::from(node_cursor == 0);
+                if node_cursor.leading_zeros() < 2 * CURSOR_BITS || shards > CURSOR_MASK {
+                    return Err(Error::new(
+                        ErrorKind::TooLarge,
+                        "the cluster is too large for one cursor: scan each node",
+                    ));
+                }
+                let cursor = if shard == shards {
+                    0
+                } else {
+                    (((node_cursor << CURSOR_BITS) | fingerprint) << CURSOR_BITS) | shard
+                };
+                Value::Array(vec![Value::Bulk(cursor.to_string().into()), keys])
+            }
+        };
+        frame.push_value(&merged).map(|()| frame.latest())
+    }
+}
+
+fn in_key_order(places: &[Vec<usize>], lists: Vec<Vec<Value>>) -> Result<Value> {
+    if places.iter().zip(&lists).any(|(places, values)| places.len() != values.len()) {
+        return Err(Error::new(ErrorKind::Protocol, "a node did not answer once for each key"));
+    }
+    let mut placed: Vec<_> = places.iter().flatten().zip(lists.into_iter().flatten()).collect();
+    placed.sort_unstable_by_key(|(place, _)| **place);
+    Ok(Value::Array(placed.into_iter().map(|(_, value)| value).collect()))
+}

@@ -1,0 +1,121 @@
+//! Which node has which slot, as one node saw it at one time.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::node::Node;
+use super::slot::SLOTS;
+use crate::error::{Error, ErrorKind, Result};
+use crate::reply::{FromReply, Reply};
+use crate::transport::Address;
+
+/// One entry of `CLUSTER SLOTS`.
+pub(super) struct SlotRange {
+    slots: RangeInclusive<u16>,
+    /// The host and port of the primary, and then of its replicas.
+    nodes: Vec<(String, u16)>,
+}
+
+impl FromReply for SlotRange {
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        let mut parts = reply.into_elements()?;
+        let slots = parts.convert()?..=parts.convert()?;
+        if usize::from(*slots.end()) >= SLOTS {
+            return Err(Error::new(ErrorKind::Protocol, "a slot is out of range"));
+        }
+        let endpoint = |node: Reply<'_>| {
+            let mut parts = node.into_elements()?;
+            Ok((parts.convert::<Option<String>>()?.unwrap_or_default(), parts.convert()?))
+        };
+        Ok(Self { slots, nodes: parts.map(endpoint).collect::<Result<_>>()? })
+    }
+}
+
+pub(super) struct Shard {
+    pub primary: Arc<Node>,
+    pub replicas: Vec<Arc<Node>>,
+    /// Names the shard, whichever node is its primary by then.
+    pub first_slot: u16,
+}
+
+pub(super) struct Topology {
+    /// In the order of their primaries' addresses. There is at least one.
+    pub shards: Vec<Shard>,
+    /// For each slot, an index into `shards` or `u16::MAX`.
+    owners: Vec<u16>,
+    pub asked_at: Instant,
+}
+
+impl Topology {
+    /// `node` finds a node by its announced host and port, if it can be reached.
+    pub fn new(
+        ranges: &[SlotRange],
+        asked_at: Instant,
+        node: impl Fn(&str, u16) -> Option<Arc<Node>>,
+    ) -> Result<Self> {
+        let mut by_primary: BTreeMap<Address, (Shard, Vec<&SlotRange>)> = BTreeMap::new();
+        for range in ranges {
+            let mut nodes = range.nodes.iter().map(|(host, port)| node(host, *port));
+            let Some(primary) = nodes.next().flatten() else { continue };
+            let address = primary.address().clone();
+            let shard = || {
+                (
+                    Shard {
+                        primary,
+                        replicas: nodes.flatten().collect(),
+                        first_slot: *range.slots.start(),
+                    },
+                    Vec::new(),
+                )
+            };
+            by_primary.entry(address).or_insert_with(shard).1.push(range);
+        }
+        if by_primary.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "no node with a known address serves any slot",
+            ));
+        }
+        let mut owners = vec![u16::MAX; SLOTS];
+        for (index, (_, ranges)) in by_primary.values().take(SLOTS).enumerate() {
+            ranges
+                .iter()
+                .flat_map(|range| range.slots.clone())
+                .for_each(|slot| owners[usize::from(slot)] = index as u16);
+        }
+        Ok(Self {
+            shards: by_primary.into_values().map(|(shard, _)| shard).collect(),
+            owners,
+            asked_at,
+        })
+    }
+
+    /// Without a slot, or for one that nobody serves, it is a shard that seems to be up: its node
+    /// then says what is wrong. `preference` picks among those.
+    #[inline]
+    pub fn shard(&self, slot: Option<u16>, preference: usize) -> &Shard {
+        slot.and_then(|slot| self.shards.get(usize::from(self.owners[usize::from(slot)])))
+            .unwrap_or_else(|| {
+                let (before, after) = self.shards.split_at(preference % self.shards.len());
+                after
+                    .iter()
+                    .chain(before)
+                    .find(|shard| !shard.primary.is_suspect())
+                    .unwrap_or(&after[0])
+            })
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.shards.iter().flat_map(|shard| [&shard.primary].into_iter().chain(&shard.replicas))
+    }
+
+    /// Changes when the list of primaries does.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.shards.iter().for_each(|shard| shard.primary.address().hash(&mut hasher));
+        hasher.finish()
+    }
+}

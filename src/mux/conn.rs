@@ -1,0 +1,148 @@
+//! One thread's handle on a `Mux`, which picks the shared connection or the pool for each call.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::{fmt, mem};
+
+use super::Shared;
+use super::traffic::{Call, Mailbox, Parcel, Verdict};
+use crate::args::{ArgList, Args};
+use crate::catalog::{Batch, EXEC, MULTI};
+use crate::client::{Client, Dispatch, Exclusive};
+use crate::error::{Error, Result};
+use crate::limits::{Limits, Wait};
+use crate::options::Options;
+use crate::pipeline::{Pipeline, Replies};
+use crate::reply::Frame;
+
+/// How many connections a call may find ended before it has been sent.
+const MOST_LINES: usize = 4;
+
+/// What [`Mux::get`](crate::Mux::get) returns. It is a [`Client`], and stays usable after any error.
+pub struct MuxConn {
+    shared: Arc<Shared>,
+    mailbox: Mailbox,
+    command: Batch,
+    parcel: Parcel,
+}
+
+impl MuxConn {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            mailbox: Mailbox::default(),
+            command: Batch::default(),
+            parcel: Parcel::default(),
+        }
+    }
+
+    fn start(&self, limits: &Limits) -> Result<Wait> {
+        limits.begin(self.dial_options().timeout)
+    }
+
+    fn exchange(
+        &self,
+        pieces: &[&[u8]],
+        replies: usize,
+        wait: &Wait,
+        mut spare: Parcel,
+    ) -> Result<Parcel> {
+        spare.frame.clear();
+        spare.roots.clear();
+        // A panic in the last call may have left its verdict.
+        crate::sync::lock(&self.mailbox).take();
+        let mut lines = 0;
+        loop {
+            let line = self.shared.line(wait)?;
+            let call = Call::new(&self.mailbox, replies, wait.started(), mem::take(&mut spare));
+            lines += 1;
+            match line.exchange(call, pieces, &self.mailbox, wait) {
+                Verdict::Answered(parcel) => return Ok(parcel),
+                Verdict::Failed(error) => return Err(error),
+                Verdict::Unsent(error) if lines == MOST_LINES => return Err(error),
+                Verdict::Unsent(_) => self.shared.forget(&line),
+            }
+        }
+    }
+
+    /// Behind a refused `MULTI` the commands would run one by one, so an empty transaction goes
+    /// first until one has been accepted.
+    fn transact(&self, batch: &Batch, wait: &Wait) -> Result<Parcel> {
+        let run = |commands: &[u8], count: usize| {
+            let parcel = self.exchange(
+                &[MULTI.bytes(), commands, EXEC.bytes()],
+                count + 2,
+                wait,
+                Parcel::default(),
+            )?;
+            let refusal = parcel.frame.error(parcel.roots[0]);
+            self.shared.may_multi.store(refusal.is_none(), Ordering::Relaxed);
+            Ok::<_, Error>((parcel, refusal))
+        };
+        if !self.shared.may_multi.load(Ordering::Relaxed)
+            && let (_, Some(refusal)) =
+                run(b"", 0).map_err(|error| error.with_outcome_unknown(false))?
+        {
+            return Err(Error::from(refusal).during("MULTI"));
+        }
+        Ok(run(batch.bytes(), batch.len())?.0)
+    }
+}
+
+impl Client for MuxConn {}
+
+impl Dispatch for MuxConn {
+    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
+        let wait = self.start(limits)?;
+        let command = self.command.set(name, args)?;
+        command.spec.require_shareable()?;
+        let mut parcel = mem::take(&mut self.parcel);
+        let result = if command.blocks() {
+            parcel.frame.clear();
+            let conn = self.shared.pool.get_under(&wait.for_step());
+            conn.and_then(|mut conn| conn.exchange(&self.command, &wait, &mut parcel.frame, drop))
+                .map(|()| parcel)
+        } else {
+            self.exchange(&[self.command.bytes()], 1, &wait, parcel)
+        };
+        self.command.recycle();
+        self.parcel = result?;
+        Ok(&mut self.parcel.frame)
+    }
+
+    fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
+        let (batch, wait) = (pipeline.shareable_batch(true)?, self.start(limits)?);
+        let Parcel { frame, roots } = if pipeline.is_atomic() {
+            self.transact(batch, &wait)?
+        } else if batch.commands().iter().any(|command| command.blocks()) {
+            return self.shared.pool.get_under(&wait.for_step())?.finish_pipeline(pipeline, &wait);
+        } else if batch.len() == 0 {
+            Parcel::default()
+        } else {
+            self.exchange(&[batch.bytes()], batch.len(), &wait, Parcel::default())?
+        };
+        pipeline.finish(frame, roots)
+    }
+
+    fn dispatch_exclusive(
+        &mut self,
+        _: &ArgList,
+        limits: &Limits,
+        work: Exclusive<'_>,
+    ) -> Result<()> {
+        work(&mut self.shared.pool.get_under(&self.start(limits)?.for_step())?, limits)
+    }
+
+    #[inline]
+    fn dial_options(&self) -> &Options {
+        self.shared.pool.options()
+    }
+}
+
+impl fmt::Debug for MuxConn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MuxConn")
+            .field("address", self.dial_options().address())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,292 @@
+//! One connection that its callers drive between them.
+//!
+//! There is no I/O thread. A caller that finds the writer or the reader free takes it, works for
+//! everyone outside the lock, and puts it back. Both can be put back in the middle of a command or
+//! a reply, so whoever has one can still leave on time.
+
+use std::io::{self, Write};
+use std::sync::{Mutex, MutexGuard};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use super::traffic::{Call, Mailbox, Parcel, Traffic, Verdict};
+use crate::buffer::Thrift;
+use crate::cancel::Waker;
+use crate::conn::{Conn, Link};
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Wait;
+use crate::reply::Pushes;
+use crate::sync::lock;
+
+pub(super) struct Line {
+    state: Mutex<State>,
+    interrupter: Option<Waker>,
+    /// How long a reply that nobody waits for may be overdue before the server counts as silent.
+    patience: Duration,
+}
+
+struct State {
+    traffic: Traffic,
+    writer: Option<Box<Writer>>,
+    reader: Option<Box<Reader>>,
+    /// Why no more calls are taken. Those that were sent may still be answered.
+    retired: Option<Error>,
+}
+
+struct Writer {
+    link: Link,
+    /// Not empty while a write is unfinished.
+    bytes: Vec<u8>,
+    written: usize,
+    thrift: Thrift,
+}
+
+struct Reader {
+    link: Link,
+    parcel: Parcel,
+    answered: Vec<Thread>,
+}
+
+type Guard<'a> = MutexGuard<'a, State>;
+
+impl Line {
+    pub fn new(conn: Conn, patience: Duration) -> Result<Self> {
+        let (mut reading, writing) = conn.into_links()?;
+        let interrupter = reading.interrupter();
+        let writer =
+            Writer { link: writing, bytes: Vec::new(), written: 0, thrift: Thrift::default() };
+        let reader = Reader { link: reading, parcel: Parcel::default(), answered: Vec::new() };
+        let state = State {
+            traffic: Traffic::default(),
+            writer: Some(writer.into()),
+            reader: Some(reader.into()),
+            retired: None,
+        };
+        Ok(Self { state: Mutex::new(state), interrupter, patience })
+    }
+
+    pub fn retire(&self, why: Error) {
+        self.turn_away(&mut lock(&self.state), why);
+    }
+
+    /// Sends `pieces` as one unit, and waits for the verdict.
+    pub fn exchange(
+        &self,
+        call: Call,
+        pieces: &[&[u8]],
+        mailbox: &Mailbox,
+        wait: &Wait,
+    ) -> Verdict {
+        let _watch = wait.watch_parked();
+        let _alarm = (!thread::panicking()).then(|| PanicAlarm(self));
+        let mut state = lock(&self.state);
+        if let Err(why) = self.admit(&mut state, wait) {
+            return Verdict::Unsent(why);
+        }
+        state.traffic.enqueue(call, pieces);
+        let verdict = loop {
+            if let Some(verdict) = lock(mailbox).take() {
+                break verdict;
+            }
+            let remaining = match wait.remaining() {
+                Ok(remaining) => remaining,
+                Err(error) => {
+                    break Verdict::Failed(
+                        error.with_outcome_unknown(state.traffic.leave(mailbox)),
+                    );
+                }
+            };
+            if let Some(writer) = state.take_writer() {
+                state = self.write(state, writer, wait);
+            } else if let Some(reader) = state.take_reader() {
+                state = self.read(state, reader, wait);
+            } else {
+                drop(state);
+                thread::park_timeout(remaining);
+                // The reader that delivered this finds the next thread for any work.
+                if let Some(verdict) = lock(mailbox).take() {
+                    return verdict;
+                }
+                state = lock(&self.state);
+            }
+        };
+        let successors = [state.next_writer(), state.next_reader()];
+        drop(state);
+        successors.iter().flatten().for_each(Thread::unpark);
+        verdict
+    }
+
+    fn admit(&self, state: &mut State, wait: &Wait) -> Result<()> {
+        if state.traffic.is_idle() {
+            // As a pool does at a checkout: only the end of the stream arrives unasked.
+            if state.reader.as_mut().is_some_and(|reader| reader.link.is_readable().unwrap_or(true))
+            {
+                self.turn_away(
+                    state,
+                    Error::new(ErrorKind::Io, "the server closed the connection"),
+                );
+            }
+        } else if state
+            .traffic
+            .abandoned_since()
+            .is_some_and(|since| wait.started().saturating_duration_since(since) >= self.patience)
+        {
+            self.turn_away(state, Error::new(ErrorKind::Timeout, "the server is silent"));
+        }
+        state.retired.clone().map_or(Ok(()), Err)
+    }
+
+    fn write<'a>(&'a self, state: Guard<'a>, mut writer: Box<Writer>, wait: &Wait) -> Guard<'a> {
+        drop(state);
+        let written = writer.write(wait);
+        let mut state = lock(&self.state);
+        match written {
+            Err(error) if !writer.link.wire().is_just_late(&error) => self.fail(&mut state, error),
+            _ => state.writer = Some(writer),
+        }
+        state
+    }
+
+    /// Reads until something has been delivered and nothing more has arrived.
+    fn read<'a>(&'a self, mut state: Guard<'a>, mut reader: Box<Reader>, wait: &Wait) -> Guard<'a> {
+        reader.link.wire().limit(wait);
+        let mut has_delivered = false;
+        while let Some(replies) =
+            state.traffic.replies_due().filter(|_| !has_delivered || reader.link.has_buffered())
+        {
+            drop(state);
+            let read = reader.read(replies, !has_delivered);
+            state = lock(&self.state);
+            match read {
+                Ok(true) => {}
+                Err(error) if !reader.link.wire().is_just_late(&error) => {
+                    self.fail(&mut state, error);
+                    break;
+                }
+                _ => break,
+            }
+            let Parcel { frame, roots } = &reader.parcel;
+            if let Some(demotion) =
+                roots.iter().filter_map(|&root| frame.error(root)).find(|error| error.is_demotion())
+            {
+                self.turn_away(&mut state, demotion.into());
+            }
+            let answered = state.traffic.deliver(&mut reader.parcel);
+            reader.answered.extend(answered);
+            has_delivered = true;
+        }
+        // The next write comes first, so that the server works while the callers wake.
+        let answered = std::mem::take(&mut reader.answered);
+        state.reader = Some(reader);
+        let successors = [state.next_writer(), state.next_reader()];
+        drop(state);
+        let me = thread::current().id();
+        successors
+            .iter()
+            .flatten()
+            .chain(&answered)
+            .filter(|thread| thread.id() != me)
+            .for_each(Thread::unpark);
+        state = lock(&self.state);
+        if let Some(reader) = state.reader.as_mut().filter(|reader| reader.answered.capacity() == 0)
+        {
+            reader.answered = answered;
+            reader.answered.clear();
+        }
+        state
+    }
+
+    #[cold]
+    fn fail(&self, state: &mut State, why: Error) {
+        state.traffic.fail_sent(&why);
+        self.turn_away(state, why);
+    }
+
+    #[cold]
+    fn turn_away(&self, state: &mut State, why: Error) {
+        state.traffic.turn_queued_away(&why);
+        state.retired.get_or_insert(why.with_outcome_unknown(false));
+        // A caller that now has its verdict may still be in a read or a write.
+        if state.traffic.first_waiter().is_none() {
+            self.interrupter.iter().for_each(|interrupt| interrupt());
+        }
+    }
+}
+
+/// A user's transport can panic, and takes the reader or the writer with it.
+struct PanicAlarm<'a>(&'a Line);
+
+impl Drop for PanicAlarm<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.0.fail(
+                &mut lock(&self.0.state),
+                Error::new(ErrorKind::Closed, "a panic interrupted the connection"),
+            );
+        }
+    }
+}
+
+impl State {
+    fn needs_writing(&self) -> bool {
+        self.writer
+            .as_ref()
+            .is_some_and(|writer| !writer.bytes.is_empty() || self.traffic.may_write())
+    }
+
+    fn needs_reading(&self) -> bool {
+        self.reader.is_some() && self.traffic.replies_due().is_some()
+    }
+
+    fn take_writer(&mut self) -> Option<Box<Writer>> {
+        let mut writer = self.needs_writing().then(|| self.writer.take())??;
+        if writer.bytes.is_empty() {
+            self.traffic.begin_write(&mut writer.bytes);
+        }
+        Some(writer)
+    }
+
+    fn take_reader(&mut self) -> Option<Box<Reader>> {
+        self.needs_reading().then(|| self.reader.take())?
+    }
+
+    fn next_writer(&self) -> Option<Thread> {
+        self.needs_writing().then(|| self.traffic.last_waiter().cloned())?
+    }
+
+    fn next_reader(&self) -> Option<Thread> {
+        self.needs_reading().then(|| self.traffic.first_waiter().cloned())?
+    }
+}
+
+impl Writer {
+    fn write(&mut self, wait: &Wait) -> Result<()> {
+        let wire = self.link.wire();
+        wire.limit(wait);
+        while self.written < self.bytes.len() {
+            match wire.write(&self.bytes[self.written..])? {
+                0 => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
+                count => self.written += count,
+            }
+        }
+        wire.flush()?;
+        self.written = 0;
+        self.thrift.clear(&mut self.bytes);
+        Ok(())
+    }
+}
+
+impl Reader {
+    /// Tells whether the parcel has all its `replies`.
+    fn read(&mut self, replies: usize, may_block: bool) -> Result<bool> {
+        while self.parcel.roots.len() < replies {
+            if !may_block && !self.link.has_buffered() {
+                return Ok(false);
+            }
+            if self.link.read_some(&mut self.parcel.frame, Pushes::Skip)? {
+                self.parcel.roots.push(self.parcel.frame.latest());
+            }
+        }
+        Ok(true)
+    }
+}

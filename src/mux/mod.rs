@@ -1,0 +1,177 @@
+//! One connection for many threads.
+
+mod conn;
+mod line;
+mod traffic;
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+pub use conn::MuxConn;
+
+use crate::client::{SealedSource, Source};
+use crate::error::{Error, ErrorKind, Result};
+use crate::flight::Flight;
+use crate::limits::Wait;
+use crate::options::{IntoOptions, Options};
+use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
+use crate::subscriber::Subscriber;
+use crate::sync::lock;
+use line::Line;
+
+/// How long a silent connection is kept when calls have no timeout.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+
+/// One connection that any number of threads share. Clones share it too.
+///
+/// Calls that overlap are written together and answered in one go, which costs the client and
+/// the server far less than a round trip each. There is no timer and no thread of its own.
+///
+/// A caller that times out or is cancelled leaves alone. If the connection breaks, the calls that
+/// were sent fail, and the next one dials. Blocking commands and
+/// [`transaction`](crate::Transactions::transaction) use a pool behind it. Any other command that
+/// would change the connection, such as `SELECT`, is [`Misuse`](ErrorKind::Misuse).
+///
+/// ```
+/// use redial::prelude::*;
+/// # let server = testbed::Server::start();
+/// # let url = server.url();
+///
+/// let mux = Mux::new(url)?;
+/// std::thread::scope(|threads| {
+///     for _ in 0..64 {
+///         threads.spawn(|| mux.get()?.incr("visits"));
+///     }
+/// });
+/// assert_eq!(mux.get()?.get("visits")?, Some(64));
+/// # Ok::<(), redial::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Mux(Arc<Shared>);
+
+struct Shared {
+    pool: Pool,
+    line: Mutex<Option<Arc<Line>>>,
+    dialing: Flight,
+    /// This user has been seen to be allowed `MULTI`.
+    may_multi: AtomicBool,
+}
+
+impl Mux {
+    /// One with the default settings. It dials nothing yet.
+    pub fn new(target: impl IntoOptions) -> Result<Self> {
+        Self::builder(target).build()
+    }
+
+    /// One with settings of your own.
+    pub fn builder(target: impl IntoOptions) -> MuxBuilder {
+        MuxBuilder { options: target.into_options(), pool: PoolSettings::default() }
+    }
+
+    /// A handle for the calling thread, which dials if there is no connection. It holds nothing
+    /// that others wait for, so it can be kept.
+    pub fn get(&self) -> Result<MuxConn> {
+        self.0.line(&Wait::at_most(None))?;
+        Ok(MuxConn::new(self.0.clone()))
+    }
+
+    /// A subscriber on a connection of its own.
+    pub fn subscriber(&self) -> Result<Subscriber> {
+        self.0.pool.subscriber()
+    }
+
+    /// The counts of the pool behind the shared connection.
+    pub fn stats(&self) -> PoolStats {
+        self.0.pool.stats()
+    }
+
+    /// Retires every present connection. Calls that have been sent are still answered.
+    pub fn reset(&self) {
+        self.0.pool.reset();
+        self.0.retire_line();
+    }
+
+    /// As [`reset`](Self::reset), and later calls get [`Closed`](ErrorKind::Closed).
+    pub fn close(&self) {
+        self.0.pool.close();
+        self.0.retire_line();
+    }
+}
+
+impl Shared {
+    fn line(&self, wait: &Wait) -> Result<Arc<Line>> {
+        loop {
+            if let Some(line) = lock(&self.line).clone() {
+                return Ok(line);
+            }
+            self.dialing.join(wait, || self.dial(wait))?;
+        }
+    }
+
+    fn dial(&self, wait: &Wait) -> Result<()> {
+        if lock(&self.line).is_none() {
+            let patience = self.pool.options().timeout.unwrap_or(DEFAULT_PATIENCE);
+            let line = Line::new(self.pool.dial_apart(&wait.for_step())?, patience)?;
+            *lock(&self.line) = Some(Arc::new(line));
+            if self.pool.is_closed() {
+                self.retire_line();
+            }
+        }
+        Ok(())
+    }
+
+    fn forget(&self, retired: &Arc<Line>) {
+        lock(&self.line).take_if(|line| Arc::ptr_eq(line, retired));
+    }
+
+    fn retire_line(&self) {
+        let line = lock(&self.line).take();
+        line.inspect(|line| {
+            line.retire(Error::new(ErrorKind::Closed, "the connection was retired"))
+        });
+    }
+}
+
+impl SealedSource for Mux {}
+
+impl Source for Mux {
+    type Conn = MuxConn;
+
+    fn get(&self) -> Result<MuxConn> {
+        self.get()
+    }
+}
+
+impl fmt::Debug for Mux {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mux")
+            .field("address", self.0.pool.options().address())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Mux`], from [`Mux::builder`]. They are those of the pool behind it, and
+/// only `on_connect` holds for the shared connection too.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct MuxBuilder {
+    options: Result<Options>,
+    pool: PoolSettings,
+}
+
+impl MuxBuilder {
+    pool_setters!();
+
+    /// Checks the URL and the settings. It dials nothing yet.
+    pub fn build(self) -> Result<Mux> {
+        let pool = Pool::checked(self.options?, self.pool)?;
+        Ok(Mux(Arc::new(Shared {
+            pool,
+            line: Mutex::default(),
+            dialing: Flight::default(),
+            may_multi: false.into(),
+        })))
+    }
+}

@@ -1,0 +1,155 @@
+//! The calls on a shared connection, in the order of their replies. There is no I/O here.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Arc, Mutex};
+use std::thread::Thread;
+use std::time::Instant;
+
+use crate::error::Error;
+use crate::reply::Frame;
+use crate::sync::lock;
+
+/// How many writes may await their replies. Calls that come meanwhile go out together in the
+/// next. This also bounds what callers that have left can leave behind.
+const WRITES_IN_FLIGHT: usize = 2;
+
+/// The replies to one call.
+#[derive(Default)]
+pub(super) struct Parcel {
+    pub frame: Frame,
+    pub roots: Vec<usize>,
+}
+
+pub(super) enum Verdict {
+    Answered(Parcel),
+    Failed(Error),
+    /// The connection ended before the call left, so it can go over another.
+    Unsent(Error),
+}
+
+/// Where one caller's verdict arrives.
+pub(super) type Mailbox = Arc<Mutex<Option<Verdict>>>;
+
+pub(super) struct Call {
+    /// `None` once it has left. Its replies are then read and dropped.
+    caller: Option<(Mailbox, Thread)>,
+    replies: usize,
+    bytes: usize,
+    started: Instant,
+    ends_write: bool,
+    /// Memory for the reader, in exchange for the parcel with the replies.
+    spare: Parcel,
+}
+
+impl Call {
+    pub fn new(mailbox: &Mailbox, replies: usize, started: Instant, spare: Parcel) -> Self {
+        let caller = Some((mailbox.clone(), std::thread::current()));
+        Self { caller, replies, bytes: 0, started, ends_write: false, spare }
+    }
+
+    fn is_from(&self, mailbox: &Mailbox) -> bool {
+        self.caller.as_ref().is_some_and(|(theirs, _)| Arc::ptr_eq(theirs, mailbox))
+    }
+
+    fn conclude(caller: Option<(Mailbox, Thread)>, verdict: Verdict) -> Option<Thread> {
+        let (mailbox, thread) = caller?;
+        *lock(&mailbox) = Some(verdict);
+        Some(thread)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Traffic {
+    /// Each has a thread that waits for it.
+    queued: VecDeque<Call>,
+    queued_bytes: Vec<u8>,
+    sent: VecDeque<Call>,
+    writes: usize,
+}
+
+impl Traffic {
+    pub fn is_idle(&self) -> bool {
+        self.queued.is_empty() && self.sent.is_empty()
+    }
+
+    pub fn enqueue(&mut self, mut call: Call, pieces: &[&[u8]]) {
+        for piece in pieces {
+            self.queued_bytes.extend_from_slice(piece);
+            call.bytes += piece.len();
+        }
+        self.queued.push_back(call);
+    }
+
+    pub fn may_write(&self) -> bool {
+        !self.queued.is_empty() && self.writes < WRITES_IN_FLIGHT
+    }
+
+    /// Counts every queued call as sent, and trades their bytes for an empty buffer.
+    pub fn begin_write(&mut self, buffer: &mut Vec<u8>) {
+        let Some(last) = self.queued.back_mut() else { return };
+        last.ends_write = true;
+        self.writes += 1;
+        self.sent.append(&mut self.queued);
+        mem::swap(&mut self.queued_bytes, buffer);
+    }
+
+    /// How many replies the oldest sent call gets.
+    pub fn replies_due(&self) -> Option<usize> {
+        self.sent.front().map(|call| call.replies)
+    }
+
+    /// Gives the oldest sent call its replies, and returns the thread to wake.
+    pub fn deliver(&mut self, parcel: &mut Parcel) -> Option<Thread> {
+        let call = self.sent.pop_front()?;
+        self.writes -= usize::from(call.ends_write);
+        Call::conclude(call.caller, Verdict::Answered(mem::replace(parcel, call.spare)))
+    }
+
+    /// Forgets a caller, and tells whether its call counts as sent.
+    pub fn leave(&mut self, mailbox: &Mailbox) -> bool {
+        if let Some(place) = self.queued.iter().position(|call| call.is_from(mailbox)) {
+            let start: usize = self.queued.range(..place).map(|call| call.bytes).sum();
+            self.queued_bytes.drain(start..start + self.queued[place].bytes);
+            self.queued.remove(place);
+            return false;
+        }
+        self.sent
+            .iter_mut()
+            .filter(|call| call.is_from(mailbox))
+            .for_each(|call| call.caller = None);
+        true
+    }
+
+    /// When the oldest sent call began, if its caller has left.
+    pub fn abandoned_since(&self) -> Option<Instant> {
+        self.sent.front().filter(|call| call.caller.is_none()).map(|call| call.started)
+    }
+
+    /// The waiting thread whose reply comes first.
+    pub fn first_waiter(&self) -> Option<&Thread> {
+        self.sent.iter().chain(&self.queued).find_map(|call| Some(&call.caller.as_ref()?.1))
+    }
+
+    /// The waiting thread whose reply comes last.
+    pub fn last_waiter(&self) -> Option<&Thread> {
+        self.sent.iter().chain(&self.queued).rev().find_map(|call| Some(&call.caller.as_ref()?.1))
+    }
+
+    pub fn turn_queued_away(&mut self, why: &Error) {
+        self.queued_bytes = Vec::new();
+        let verdict = || Verdict::Unsent(why.clone().with_outcome_unknown(false));
+        self.queued
+            .drain(..)
+            .filter_map(|call| Call::conclude(call.caller, verdict()))
+            .for_each(|thread| thread.unpark());
+    }
+
+    pub fn fail_sent(&mut self, why: &Error) {
+        let verdict = || Verdict::Failed(why.clone().with_outcome_unknown(true));
+        self.sent
+            .drain(..)
+            .filter_map(|call| Call::conclude(call.caller, verdict()))
+            .for_each(|thread| thread.unpark());
+    }
+}

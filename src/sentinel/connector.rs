@@ -1,0 +1,84 @@
+//! Dialing whichever server has a role.
+
+use std::sync::Arc;
+
+use super::listener::Listener;
+use super::roster::{Roster, Term};
+use crate::client::{AnyClient, Client};
+use crate::conn::{Conn, Connector};
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::{Limits, Wait};
+use crate::options::Options;
+use crate::transport::Address;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Primary,
+    Replica,
+}
+
+pub(super) struct RoleConnector {
+    pub role: Role,
+    pub roster: Arc<Roster>,
+    pub options: Options,
+    pub listener: Listener,
+}
+
+impl RoleConnector {
+    fn dial_in(&self, term: &Term, wait: &Wait) -> Result<Conn> {
+        if self.role == Role::Primary {
+            return self.dial_server(&term.primary, &wait.for_step());
+        }
+        let mut failure =
+            Error::new(ErrorKind::Unavailable, "the sentinels know no replica that is up");
+        for (index, replica) in term.replicas.iter().enumerate() {
+            match self.dial_server(replica, &wait.for_one_server(index + 1 == term.replicas.len())?)
+            {
+                Ok(conn) => return Ok(conn),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    fn dial_server(&self, address: &Address, limits: &Limits) -> Result<Conn> {
+        let mut conn = Arc::new(self.options.moved_to(address.clone())).dial(limits)?;
+        let role: String = AnyClient::new(&mut conn, limits)
+            .call_with("ROLE", (), |reply| reply.into_elements()?.convert())?;
+        if role != if self.role == Role::Primary { "master" } else { "slave" } {
+            let why =
+                format!("the server's role is `{role:.16}`, which the sentinels have yet to learn");
+            return Err(Error::new(ErrorKind::Unavailable, why).on(address));
+        }
+        Ok(conn)
+    }
+}
+
+impl Connector for RoleConnector {
+    fn dial(&self, limits: &Limits) -> Result<Conn> {
+        let wait = limits.start(Some(self.options.connect_timeout));
+        loop {
+            let term = self
+                .roster
+                .ask(&wait)
+                .map_err(|error| error.during("dial").on(&self.options.address))?;
+            // A dial to a primary that has hung ends as soon as it is replaced.
+            let during_term = wait.for_rest().and(&Limits::cancel(&term.ended)).start(None);
+            let dialed = self.dial_in(&term, &during_term);
+            if !term.ended.is_cancelled() {
+                let mut conn = dialed
+                    .map_err(|error| error.on(&self.options.address).with_outcome_unknown(false))?;
+                conn.retire_on(&term.ended);
+                return Ok(conn);
+            }
+        }
+    }
+
+    fn options(&self) -> &Options {
+        &self.options
+    }
+
+    fn close(&self) {
+        self.listener.stop.cancel();
+    }
+}

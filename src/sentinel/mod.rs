@@ -1,0 +1,138 @@
+//! Redis Sentinel, as a way for a pool to dial.
+
+mod connector;
+mod listener;
+mod roster;
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::options::{IntoOptions, Options};
+use crate::pool::{Pool, PoolSettings, pool_setters};
+use crate::transport::{Address, AddressMap};
+use connector::{Role, RoleConnector};
+use listener::Listener;
+use roster::Roster;
+
+/// A service that sentinels watch over, which gives pools that follow its failovers.
+///
+/// Each dial asks a sentinel and checks the server's role. When the sentinels announce a new
+/// primary, every connection is closed, even in the middle of a call.
+///
+/// ```
+/// use redial::prelude::*;
+/// # let servers = testbed::Sentinels::start();
+/// # let sentinels = servers.urls();
+///
+/// let pool = Sentinel::new(sentinels, "mymaster")?.primary()?;
+/// pool.get()?.set("name", "ada")?;
+/// # Ok::<(), redial::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Sentinel {
+    roster: Arc<Roster>,
+    options: Options,
+    pool: PoolSettings,
+}
+
+impl Sentinel {
+    /// One with the default settings. It dials nothing yet.
+    ///
+    /// The `sentinels` are tried in turn, and others are learned from them. Their logins and TLS
+    /// are their own: for the servers, use [`SentinelBuilder::server_options`].
+    pub fn new(
+        sentinels: impl IntoIterator<Item = impl IntoOptions>,
+        service: impl Into<String>,
+    ) -> Result<Self> {
+        Self::builder(sentinels, service).build()
+    }
+
+    /// One with settings of your own.
+    pub fn builder(
+        sentinels: impl IntoIterator<Item = impl IntoOptions>,
+        service: impl Into<String>,
+    ) -> SentinelBuilder {
+        SentinelBuilder {
+            sentinels: Options::list(sentinels),
+            service: service.into(),
+            options: Ok(Options::tcp("localhost", 0)),
+            pool: PoolSettings::default(),
+            addresses: AddressMap::default(),
+        }
+    }
+
+    /// A new pool of connections to the primary. It listens to the sentinels on threads of its
+    /// own until it is closed or dropped.
+    pub fn primary(&self) -> Result<Pool> {
+        self.pool(Role::Primary)
+    }
+
+    /// As [`primary`](Self::primary), to replicas picked at random. While none is up, a dial is
+    /// [`Unavailable`](crate::ErrorKind::Unavailable).
+    pub fn replica(&self) -> Result<Pool> {
+        self.pool(Role::Replica)
+    }
+
+    fn pool(&self, role: Role) -> Result<Pool> {
+        let listener = Listener::start(self.roster.clone())?;
+        let connector = RoleConnector {
+            role,
+            roster: self.roster.clone(),
+            options: self.options.clone(),
+            listener,
+        };
+        Ok(Pool::with_connector(Arc::new(connector), self.pool.clone()))
+    }
+}
+
+impl fmt::Debug for Sentinel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sentinel").field("service", &self.roster.service).finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Sentinel`] and its pools, from [`Sentinel::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SentinelBuilder {
+    sentinels: Result<Vec<Options>>,
+    service: String,
+    options: Result<Options>,
+    pool: PoolSettings,
+    addresses: AddressMap,
+}
+
+impl SentinelBuilder {
+    pool_setters!();
+
+    /// The login, database, TLS and timeouts for the primary and the replicas, such as
+    /// `"redis://:password@/2"`. The address in them is ignored.
+    pub fn server_options(self, options: impl IntoOptions) -> Self {
+        Self { options: options.into_options(), ..self }
+    }
+
+    /// Has `map` turn each address that a sentinel announces into the one to dial, for servers
+    /// behind NAT. The sentinels that you list are dialed as they are.
+    pub fn map_address(self, map: impl Fn(Address) -> Address + Send + Sync + 'static) -> Self {
+        Self { addresses: AddressMap::new(map), ..self }
+    }
+
+    /// Checks the URLs and the settings. It dials nothing yet.
+    pub fn build(self) -> Result<Sentinel> {
+        let (sentinels, options) = (self.sentinels?, self.options?);
+        options.check()?;
+        self.pool.check()?;
+        if sentinels.iter().any(|sentinel| sentinel.db != 0) {
+            return Err(Error::config(
+                "a sentinel has no databases: name the database in `server_options`",
+            ));
+        }
+        let options = options.moved_to(Address::tcp(&self.service, 0));
+        Ok(Sentinel {
+            roster: Arc::new(Roster::new(self.service, sentinels, self.addresses)),
+            options,
+            pool: self.pool,
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! What a subscriber receives, and the queue in which it waits.
+
+use std::collections::VecDeque;
+
+use crate::error::Result;
+use crate::reply::{FromReply, Value};
+
+/// What [`Subscriber::recv`](crate::Subscriber::recv) returns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// Something was published.
+    Message(Message),
+    /// Messages may have been missed, and from here on they arrive again. A connection was lost,
+    /// a shard channel moved, or the reader fell too far behind.
+    Reconnected,
+}
+
+/// A published message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub(super) channel: Vec<u8>,
+    pub(super) pattern: Option<Vec<u8>>,
+    pub(super) payload: Vec<u8>,
+    pub(super) is_shard: bool,
+}
+
+impl Message {
+    /// The channel that it was published to.
+    pub fn channel(&self) -> &[u8] {
+        &self.channel
+    }
+
+    /// The pattern that the channel matched, if it came through one.
+    pub fn pattern(&self) -> Option<&[u8]> {
+        self.pattern.as_deref()
+    }
+
+    /// Whether the channel is a shard channel.
+    pub fn is_shard(&self) -> bool {
+        self.is_shard
+    }
+
+    /// What was published.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// The payload, converted as a reply is.
+    pub fn to<T: FromReply>(&self) -> Result<T> {
+        Value::Bulk(self.payload.clone()).to()
+    }
+}
+
+/// Events that have not been received yet.
+pub(super) struct Inbox {
+    events: VecDeque<Result<Event>>,
+    bytes: usize,
+    pub limit: usize,
+}
+
+impl Inbox {
+    pub fn new(limit: usize) -> Self {
+        Self { events: VecDeque::new(), bytes: 0, limit }
+    }
+
+    /// A message that does not fit is dropped, and the gap is marked. One always fits.
+    pub fn push(&mut self, mut event: Result<Event>) {
+        if matches!(event, Ok(Event::Message(_)))
+            && self.bytes > 0
+            && self.bytes + size(&event) > self.limit
+        {
+            event = Ok(Event::Reconnected);
+        }
+        if !matches!(
+            (&event, self.events.back()),
+            (Ok(Event::Reconnected), Some(Ok(Event::Reconnected)))
+        ) {
+            self.bytes += size(&event);
+            self.events.push_back(event);
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Result<Event>> {
+        let event = self.events.pop_front()?;
+        self.bytes -= size(&event);
+        if self.events.is_empty() {
+            self.events.shrink_to(1024);
+        }
+        Some(event)
+    }
+}
+
+fn size(event: &Result<Event>) -> usize {
+    let Ok(Event::Message(Message { channel, pattern, payload, .. })) = event else { return 0 };
+    // The allocator's share counts too, or tiny messages would take several times the limit.
+    2 * size_of::<Event>() + channel.len() + pattern.as_ref().map_or(0, Vec::len) + payload.len()
+}

@@ -1,0 +1,321 @@
+//! What a subscriber wants, and how far each connection has come with it. There is no I/O here.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use super::event::{Event, Inbox};
+use super::topic::{Family, Heard, Request, Topic};
+use crate::backoff::Backoff;
+use crate::cancel::Cancel;
+use crate::error::{Error, ErrorKind, Result};
+
+const BACKOFF: Backoff = Backoff::millis(50, 2000);
+
+/// The first answer to a request, which its caller waits for.
+pub(super) type Outcome = Arc<OnceLock<Result<()>>>;
+pub(super) type LineId = u64;
+
+struct Subscription {
+    /// Also tells it from an earlier subscription to the same topic.
+    outcome: Outcome,
+    line: Option<LineId>,
+    /// It has been confirmed once, and is not now.
+    interrupted: bool,
+}
+
+/// One connection.
+struct Line {
+    /// Each request without an answer. The last `unsent` of them have not been written.
+    awaited: VecDeque<(Request, Outcome)>,
+    unsent: usize,
+    quiet_since: Instant,
+    hang_up: Cancel,
+}
+
+/// What the supervisor must do next.
+pub(super) enum Job {
+    /// Find these a line, after a failure or not.
+    Place(Vec<Topic>, bool),
+    Write(LineId, Vec<Request>),
+    /// Nothing, for this long.
+    Rest(Duration),
+}
+
+pub(super) struct Ledger {
+    pub inbox: Inbox,
+    pub ping_interval: Duration,
+    /// Why the subscriber has ended, once it has.
+    pub end: Option<Error>,
+    pub last_failure: Option<Error>,
+    timeout: Duration,
+    subscriptions: HashMap<Topic, Subscription>,
+    unplaced: Vec<Topic>,
+    interrupted: usize,
+    lines: HashMap<LineId, Line>,
+    failures: u32,
+    retry_at: Option<Instant>,
+}
+
+impl Ledger {
+    pub fn new(timeout: Option<Duration>) -> Self {
+        Self {
+            inbox: Inbox::new(32 << 20),
+            ping_interval: Duration::from_secs(5),
+            end: None,
+            last_failure: None,
+            timeout: timeout.unwrap_or(Duration::MAX),
+            subscriptions: HashMap::new(),
+            unplaced: Vec::new(),
+            interrupted: 0,
+            lines: HashMap::new(),
+            failures: 0,
+            retry_at: None,
+        }
+    }
+
+    pub fn subscribe(&mut self, topic: Topic) -> Outcome {
+        let subscription = self.subscriptions.entry(topic).or_insert_with_key(|topic| {
+            self.unplaced.push(topic.clone());
+            Subscription { outcome: Outcome::default(), line: None, interrupted: false }
+        });
+        subscription.outcome.clone()
+    }
+
+    pub fn unsubscribe(&mut self, topic: Topic) -> Outcome {
+        let outcome = Outcome::default();
+        match self.remove(&topic, Ok(())).and_then(|line| self.lines.get_mut(&line)) {
+            Some(line) => line.ask(Request::Unsubscribe(topic), outcome.clone()),
+            None => drop(outcome.set(Ok(()))),
+        }
+        outcome
+    }
+
+    /// Gives up a subscription that has not been confirmed in time.
+    pub fn withdraw(&mut self, topic: Topic, why: &Error) {
+        if self
+            .subscriptions
+            .get(&topic)
+            .is_some_and(|wanted| wanted.outcome.set(Err(why.clone())).is_ok())
+        {
+            self.unsubscribe(topic);
+        }
+    }
+
+    pub fn topics(&self) -> Vec<Topic> {
+        self.subscriptions.keys().cloned().collect()
+    }
+
+    fn remove(&mut self, topic: &Topic, outcome: Result<()>) -> Option<LineId> {
+        self.resume(topic);
+        let subscription = self.subscriptions.remove(topic)?;
+        let _ = subscription.outcome.set(outcome);
+        subscription.line
+    }
+
+    /// Ends a topic's interruption. The end of the last one is the end of the gap.
+    fn resume(&mut self, topic: &Topic) {
+        if self
+            .subscriptions
+            .get_mut(topic)
+            .is_some_and(|wanted| mem::take(&mut wanted.interrupted))
+        {
+            self.interrupted -= 1;
+            if self.interrupted == 0 {
+                self.inbox.push(Ok(Event::Reconnected));
+            }
+        }
+    }
+
+    pub fn add_line(&mut self, id: LineId, hang_up: Cancel) {
+        self.lines.insert(
+            id,
+            Line { awaited: VecDeque::new(), unsent: 0, quiet_since: Instant::now(), hang_up },
+        );
+    }
+
+    pub fn has_line(&self, id: LineId) -> bool {
+        self.lines.contains_key(&id)
+    }
+
+    /// Puts a topic on a line, or keeps it for the next attempt.
+    pub fn place(&mut self, topic: Topic, id: Option<LineId>) {
+        let Some(wanted) =
+            self.subscriptions.get_mut(&topic).filter(|wanted| wanted.line.is_none())
+        else {
+            return;
+        };
+        match id.and_then(|id| self.lines.get_mut(&id)) {
+            Some(line) => {
+                wanted.line = id;
+                line.ask(Request::Subscribe(topic), wanted.outcome.clone());
+            }
+            None => self.unplaced.push(topic),
+        }
+    }
+
+    fn displace(&mut self, topic: Topic) {
+        let Some(wanted) = self.subscriptions.get_mut(&topic) else { return };
+        wanted.line = None;
+        if wanted.outcome.get().is_some() && !mem::replace(&mut wanted.interrupted, true) {
+            self.interrupted += 1;
+        }
+        self.unplaced.push(topic);
+    }
+
+    /// Notes a failure, and puts the next attempt off.
+    pub fn back_off(&mut self, why: Error) {
+        // A login that is turned down needs a person, so it is not kept quiet.
+        let is_denial =
+            |error: &Error| matches!(error.code(), Some("WRONGPASS" | "NOAUTH" | "NOPERM"));
+        if is_denial(&why) && !self.last_failure.as_ref().is_some_and(is_denial) {
+            self.inbox.push(Err(why.clone()));
+        }
+        self.last_failure = Some(why);
+        if self.retry_at.is_none() {
+            self.failures = self.failures.saturating_add(1);
+            self.retry_at = Some(Instant::now() + BACKOFF.after(self.failures));
+        }
+    }
+
+    pub fn lose(&mut self, id: LineId, why: Error) {
+        let Some(line) = self.lines.remove(&id) else { return };
+        line.hang_up.cancel();
+        for (request, outcome) in line.awaited {
+            if matches!(request, Request::Unsubscribe(_)) {
+                let _ = outcome.set(Ok(()));
+            }
+        }
+        let on_line = self.subscriptions.iter().filter(|(_, wanted)| wanted.line == Some(id));
+        let topics: Vec<Topic> = on_line.map(|(topic, _)| topic.clone()).collect();
+        topics.into_iter().for_each(|topic| self.displace(topic));
+        self.back_off(why);
+    }
+
+    pub fn close(&mut self, why: Error) {
+        self.end.get_or_insert(why);
+        self.lines.drain().for_each(|(_, line)| line.hang_up.cancel());
+    }
+
+    pub fn hear(&mut self, id: LineId, heard: Heard) {
+        let Some(line) = self.lines.get_mut(&id) else { return };
+        line.quiet_since = Instant::now();
+        let next = line
+            .awaited
+            .front()
+            .filter(|_| line.awaited.len() > line.unsent)
+            .map(|(request, _)| request);
+        let answer = match heard {
+            Heard::Message(message) => return self.inbox.push(Ok(Event::Message(message))),
+            Heard::Aside => return,
+            Heard::Confirmed(request) if next == Some(&request) => Ok(()),
+            Heard::Refused(refusal) if next.is_some() => Err(refusal),
+            // A cluster node says this unasked when the channel's slot has moved.
+            Heard::Confirmed(Request::Unsubscribe(topic)) if topic.family == Family::Shard => {
+                if self.subscriptions.get(&topic).is_some_and(|wanted| wanted.line == Some(id)) {
+                    self.displace(topic);
+                    self.back_off(Error::new(ErrorKind::Unavailable, "a shard channel moved"));
+                }
+                return;
+            }
+            Heard::Refused(refusal) => return self.lose(id, refusal),
+            Heard::Confirmed(_) => {
+                return self
+                    .lose(id, Error::new(ErrorKind::Protocol, "an answer came out of turn"));
+            }
+        };
+        if let Some((request, outcome)) = line.awaited.pop_front() {
+            self.answer(id, request, &outcome, answer);
+        }
+    }
+
+    fn answer(&mut self, id: LineId, request: Request, outcome: &Outcome, answer: Result<()>) {
+        let (name, _) = request.command();
+        match (request, answer.map_err(|refusal| refusal.during(name))) {
+            (Request::Ping, _) => {}
+            (Request::Unsubscribe(_), answer) => {
+                let _ = outcome.set(Ok(()));
+                // Hanging up ends the subscription too.
+                answer.unwrap_or_else(|refusal| self.lose(id, refusal));
+            }
+            (Request::Subscribe(topic), _) if !self.is_current(&topic, id, outcome) => {}
+            (Request::Subscribe(topic), Ok(())) => {
+                let _ = outcome.set(Ok(()));
+                self.resume(&topic);
+                if self.interrupted == 0 && self.unplaced.is_empty() {
+                    (self.failures, self.last_failure) = (0, None);
+                }
+            }
+            (Request::Subscribe(topic), Err(refusal))
+                if refusal.is_passing_refusal() || refusal.is_redirect() =>
+            {
+                self.displace(topic);
+                self.back_off(refusal);
+            }
+            (Request::Subscribe(topic), Err(refusal)) => {
+                if outcome.get().is_some() {
+                    let name = String::from_utf8_lossy(&topic.name);
+                    self.inbox.push(Err(refusal
+                        .clone()
+                        .within(format_args!("no longer subscribed to `{name:.64}`"))));
+                }
+                self.remove(&topic, Err(refusal));
+            }
+        }
+    }
+
+    fn is_current(&self, topic: &Topic, id: LineId, outcome: &Outcome) -> bool {
+        self.subscriptions
+            .get(topic)
+            .is_some_and(|wanted| wanted.line == Some(id) && Arc::ptr_eq(&wanted.outcome, outcome))
+    }
+
+    pub fn next_job(&mut self) -> Job {
+        let now = Instant::now();
+        let patience = self.ping_interval.saturating_mul(2).min(self.timeout);
+        let mut rest = Duration::MAX;
+        for (&id, line) in &mut self.lines {
+            let quiet = now.saturating_duration_since(line.quiet_since);
+            if line.awaited.is_empty() && quiet >= self.ping_interval {
+                line.ask(Request::Ping, Outcome::default());
+            }
+            if line.unsent > 0 {
+                return Job::Write(id, line.take_unsent(now));
+            } else if line.awaited.is_empty() {
+                rest = rest.min(self.ping_interval - quiet);
+            } else if quiet < patience {
+                rest = rest.min(patience - quiet);
+            } else {
+                self.lose(
+                    id,
+                    Error::new(
+                        ErrorKind::Timeout,
+                        format!("the server was silent for {quiet:.1?}"),
+                    ),
+                );
+                return Job::Rest(Duration::ZERO);
+            }
+        }
+        match self.retry_at {
+            _ if self.unplaced.is_empty() => Job::Rest(rest),
+            Some(at) if now < at => Job::Rest(rest.min(at - now)),
+            _ => Job::Place(mem::take(&mut self.unplaced), self.retry_at.take().is_some()),
+        }
+    }
+}
+
+impl Line {
+    fn ask(&mut self, request: Request, outcome: Outcome) {
+        self.awaited.push_back((request, outcome));
+        self.unsent += 1;
+    }
+
+    fn take_unsent(&mut self, now: Instant) -> Vec<Request> {
+        let sent = self.awaited.len() - mem::take(&mut self.unsent);
+        if sent == 0 {
+            self.quiet_since = now;
+        }
+        self.awaited.range(sent..).map(|(request, _)| request.clone()).collect()
+    }
+}

@@ -1,0 +1,250 @@
+//! Receiving published messages.
+
+mod event;
+mod ledger;
+mod supervisor;
+mod topic;
+
+use std::fmt;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+pub use event::{Event, Message};
+pub(crate) use supervisor::{Node, Route};
+
+use crate::args::{ArgList, Args};
+use crate::conn::Conn;
+use crate::error::{Error, Result};
+use crate::limits::{Limits, Wait};
+use crate::options::{IntoOptions, Options};
+use crate::pool::Pool;
+use crate::sync::{lock, nap};
+use ledger::{Ledger, Outcome};
+use supervisor::Shared;
+use topic::{Family, Topic};
+
+const SHORTEST_PING_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Receives messages from channels, patterns and shard channels.
+///
+/// Threads of its own read, ping, and after a failure dial and subscribe again. Wherever messages
+/// may be missing there is an [`Event::Reconnected`]. Dropping it ends those threads.
+///
+/// ```
+/// # use redial::prelude::*;
+/// # let server = testbed::Server::start();
+/// # let url = server.url();
+/// let mut subscriber = Subscriber::new(&url)?;
+/// subscriber.subscribe("news")?;
+/// redial::dial(&url)?.publish("news", "hello")?;
+///
+/// match subscriber.recv()? {
+///     Event::Message(message) => assert_eq!(message.payload(), b"hello"),
+///     _ => println!("messages may have been missed"),
+/// }
+/// # Ok::<(), redial::Error>(())
+/// ```
+pub struct Subscriber {
+    handle: SubscriberHandle,
+    supervisor: Option<JoinHandle<()>>,
+}
+
+/// Changes or closes a [`Subscriber`] from any thread, while another waits in `recv`.
+#[derive(Clone)]
+pub struct SubscriberHandle(Arc<Shared>);
+
+/// The methods that a subscriber and its handles both have.
+macro_rules! controls {
+    (|$this:ident| $shared:expr) => {
+        controls!(@each $this, $shared,
+            /// Subscribes to channels, and returns once the server has confirmed each.
+            ///
+            /// If some are refused, or not confirmed within the connection's timeout, that is
+            /// the error, and the others stay subscribed.
+            subscribe(channels) subscribe Channel;
+            /// As [`subscribe`](Self::subscribe), to every channel that matches a glob.
+            psubscribe(patterns) subscribe Pattern;
+            /// As [`subscribe`](Self::subscribe), to shard channels. Needs Redis 7.
+            ssubscribe(channels) subscribe Shard;
+            /// Ends subscriptions to channels. Messages that have arrived are still received.
+            unsubscribe(channels) unsubscribe Channel;
+            /// As [`unsubscribe`](Self::unsubscribe), for patterns.
+            punsubscribe(patterns) unsubscribe Pattern;
+            /// As [`unsubscribe`](Self::unsubscribe), for shard channels.
+            sunsubscribe(channels) unsubscribe Shard;
+        );
+
+        /// Ends every subscription, of all three kinds.
+        pub fn unsubscribe_all(&self) -> Result<()> {
+            let $this = self;
+            let topics = lock(&$shared.ledger).topics();
+            $shared.unsubscribe(topics)
+        }
+
+        /// Hangs up. After the messages that have arrived, `recv` returns
+        /// [`Closed`](crate::ErrorKind::Closed).
+        pub fn close(&self) {
+            let $this = self;
+            $shared.close("the subscriber is closed");
+        }
+    };
+    (@each $this:ident, $shared:expr, $($(#[$doc:meta])* $method:ident($names:ident) $action:ident $family:ident;)*) => {$(
+        $(#[$doc])*
+        pub fn $method(&self, $names: impl Args) -> Result<()> {
+            let $this = self;
+            $shared.$action(topics(Family::$family, $names)?)
+        }
+    )*};
+}
+
+impl Subscriber {
+    /// Connects to a server. A [`Pool`] and a `Cluster` have `subscriber()`.
+    pub fn new(target: impl IntoOptions) -> Result<Self> {
+        Pool::new(target)?.subscriber()
+    }
+
+    pub(crate) fn over(route: impl Route) -> Result<Self> {
+        let (shared, supervisor) = supervisor::start(Box::new(route))?;
+        Ok(Self { handle: SubscriberHandle(shared), supervisor: Some(supervisor) })
+    }
+
+    /// How long a connection may be quiet before it is pinged: 5 s by default, and at least 10 ms.
+    /// It counts as dead after twice as long again, or the connection's timeout if that is less.
+    #[must_use]
+    pub fn ping_interval(self, interval: Duration) -> Self {
+        self.handle.0.change(|ledger| ledger.ping_interval = interval.max(SHORTEST_PING_INTERVAL));
+        self
+    }
+
+    /// How much memory messages may take while they wait for `recv`. The default is 32 MiB. Past
+    /// that they are dropped, and an [`Event::Reconnected`] takes their place.
+    #[must_use]
+    pub fn max_buffered_bytes(self, limit: usize) -> Self {
+        self.handle.0.change(|ledger| ledger.inbox.limit = limit);
+        self
+    }
+
+    /// A handle for other threads.
+    pub fn handle(&self) -> SubscriberHandle {
+        self.handle.clone()
+    }
+
+    /// Waits for the next event, through any outage.
+    ///
+    /// [`Closed`](crate::ErrorKind::Closed) is final. Any other error is the server refusing to
+    /// let it log in or subscribe again, and `recv` can be called again after it.
+    pub fn recv(&mut self) -> Result<Event> {
+        loop {
+            if let Some(event) = self.recv_timeout(Duration::MAX)? {
+                return Ok(event);
+            }
+        }
+    }
+
+    /// As [`recv`](Self::recv), but `None` after `limit`, which loses nothing.
+    pub fn recv_timeout(&mut self, limit: Duration) -> Result<Option<Event>> {
+        let (shared, wait) = (&*self.handle.0, Wait::at_most(Some(limit)));
+        let mut ledger = lock(&shared.ledger);
+        loop {
+            if let Some(event) = ledger.inbox.pop().or_else(|| ledger.end.clone().map(Err)) {
+                return event.map(Some);
+            }
+            let Ok(remaining) = wait.remaining() else { return Ok(None) };
+            ledger = nap(&shared.arrived, ledger, remaining);
+        }
+    }
+
+    controls!(|this| this.handle.0);
+}
+
+impl SubscriberHandle {
+    controls!(|this| this.0);
+}
+
+fn topics(family: Family, names: impl Args) -> Result<Vec<Topic>> {
+    Ok(ArgList::from_iter([names])
+        .words()?
+        .map(|name| Topic { family, name: name.into() })
+        .collect())
+}
+
+impl Shared {
+    fn subscribe(&self, topics: Vec<Topic>) -> Result<()> {
+        self.request(topics.clone(), Ledger::subscribe).inspect_err(|error| {
+            self.change(|ledger| topics.into_iter().for_each(|topic| ledger.withdraw(topic, error)))
+        })
+    }
+
+    fn unsubscribe(&self, topics: Vec<Topic>) -> Result<()> {
+        self.request(topics, Ledger::unsubscribe)
+    }
+
+    /// Waits for every answer, and returns the first refusal.
+    fn request(&self, topics: Vec<Topic>, ask: fn(&mut Ledger, Topic) -> Outcome) -> Result<()> {
+        let wait = Wait::at_most(self.options.timeout);
+        let outcomes: Vec<_> =
+            self.change(|ledger| topics.into_iter().map(|topic| ask(ledger, topic)).collect());
+        let mut ledger = lock(&self.ledger);
+        let mut answers = Ok(());
+        for outcome in outcomes {
+            while ledger.end.is_none() && outcome.get().is_none() {
+                let remaining =
+                    wait.remaining().map_err(|timeout| self.explain(timeout, &ledger))?;
+                ledger = nap(&self.changed, ledger, remaining);
+            }
+            answers = answers.and(outcome.get().cloned().unwrap_or(Ok(())));
+        }
+        ledger.end.clone().map_or(answers, Err).map_err(|error| error.on(self.options.address()))
+    }
+
+    fn explain(&self, timeout: Error, ledger: &Ledger) -> Error {
+        let timeout = timeout.within("waiting for a confirmation").on(self.options.address());
+        ledger.last_failure.iter().cloned().fold(timeout, Error::caused_by)
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.close();
+        self.supervisor.take().map(JoinHandle::join);
+    }
+}
+
+impl fmt::Debug for Subscriber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscriber")
+            .field("address", self.handle.0.options.address())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for SubscriberHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SubscriberHandle")
+            .field("address", self.0.options.address())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Pool {
+    /// A subscriber whose connection is dialed as the pool's are, and does not count towards its
+    /// limit. Once the pool is closed, it can't dial again.
+    pub fn subscriber(&self) -> Result<Subscriber> {
+        Subscriber::over(self.clone())
+    }
+}
+
+impl Route for Pool {
+    fn dial(&self, _: &Node, limits: &Limits) -> Result<Conn> {
+        self.dial_apart(limits)
+    }
+
+    fn options(&self) -> &Options {
+        self.options()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed()
+    }
+}

@@ -1,0 +1,88 @@
+//! The pub/sub protocol: what can be subscribed to, and what the server says about it.
+
+use super::event::Message;
+use crate::error::{Error, Result};
+use crate::reply::{Kind, Reply};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Family {
+    Channel,
+    Pattern,
+    Shard,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Topic {
+    pub family: Family,
+    pub name: Vec<u8>,
+}
+
+/// A command with exactly one answer. It names a single topic, as several get a confirmation
+/// each but only one refusal.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Request {
+    Subscribe(Topic),
+    Unsubscribe(Topic),
+    Ping,
+}
+
+const COMMANDS: [(Family, &str, &str); 3] = [
+    (Family::Channel, "SUBSCRIBE", "UNSUBSCRIBE"),
+    (Family::Pattern, "PSUBSCRIBE", "PUNSUBSCRIBE"),
+    (Family::Shard, "SSUBSCRIBE", "SUNSUBSCRIBE"),
+];
+
+impl Request {
+    pub fn command(&self) -> (&'static str, Option<&[u8]>) {
+        match self {
+            Self::Subscribe(topic) => (COMMANDS[topic.family as usize].1, Some(&topic.name)),
+            Self::Unsubscribe(topic) => (COMMANDS[topic.family as usize].2, Some(&topic.name)),
+            Self::Ping => ("PING", None),
+        }
+    }
+}
+
+pub(super) enum Heard {
+    Message(Message),
+    Confirmed(Request),
+    Refused(Error),
+    /// A push about something else.
+    Aside,
+}
+
+impl Heard {
+    pub fn read(reply: Reply<'_>) -> Result<Self> {
+        if let Some(refusal) = reply.server_error() {
+            return Ok(Self::Refused(refusal.into()));
+        } else if reply.len().is_none() {
+            return Ok(Self::Confirmed(Request::Ping));
+        }
+        let is_push = reply.kind() == Kind::Push;
+        let mut parts = reply.into_elements()?;
+        let word = parts.require()?.as_str()?;
+        if let "message" | "pmessage" | "smessage" = word {
+            let pattern = (word == "pmessage").then(|| parts.convert()).transpose()?;
+            let (channel, payload) = (parts.convert()?, parts.convert()?);
+            return Ok(Self::Message(Message {
+                channel,
+                pattern,
+                payload,
+                is_shard: word == "smessage",
+            }));
+        }
+        for (family, subscribe, unsubscribe) in COMMANDS {
+            if word.eq_ignore_ascii_case(subscribe) {
+                return Ok(Self::Confirmed(Request::Subscribe(Topic {
+                    family,
+                    name: parts.convert()?,
+                })));
+            } else if word.eq_ignore_ascii_case(unsubscribe) {
+                return Ok(Self::Confirmed(Request::Unsubscribe(Topic {
+                    family,
+                    name: parts.convert()?,
+                })));
+            }
+        }
+        Ok(if is_push { Self::Aside } else { Self::Confirmed(Request::Ping) })
+    }
+}

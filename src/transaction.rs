@@ -1,0 +1,158 @@
+//! Optimistic transactions with `WATCH`.
+
+use std::time::Duration;
+
+use crate::args::{ArgList, Args};
+use crate::backoff::Backoff;
+use crate::catalog::{Effect, Spec, spec_by_name};
+use crate::client::{AnyClient, Client, Dispatch, Exclusive};
+use crate::error::{Error, ErrorKind, Result};
+use crate::limits::Limits;
+use crate::options::Options;
+use crate::pipeline::{Pipeline, Replies};
+use crate::reply::Frame;
+use crate::retry::Retry;
+
+const DEFAULT_RETRY: Retry = Retry { attempts: 32, backoff: Backoff::millis(1, 64) };
+/// `UNWATCH` has its own limit, as the caller's may be what ended the transaction.
+const UNWATCH_LIMIT: Duration = Duration::from_secs(1);
+
+/// Transactions that depend on what they read. Every [`Client`] has these.
+pub trait Transactions: Client {
+    /// Watches `keys` and calls `prepare`, which reads through the connection and adds its writes
+    /// to an atomic pipeline. The pipeline then runs unless one of the keys has changed.
+    ///
+    /// If one has, it all starts again after a short pause, and the 32nd time is
+    /// [`Aborted`](ErrorKind::Aborted). The result is what `prepare` returned last, with the
+    /// replies of the pipeline. No key stays watched, however this ends.
+    ///
+    /// ```
+    /// # use redial::prelude::*;
+    /// # let server = testbed::Server::start();
+    /// # let mut conn = redial::dial(server.url())?;
+    /// # conn.set("price", 21)?;
+    /// let (price, _replies) = conn.transaction("price", |conn, writes| {
+    ///     let doubled = conn.get::<i64>("price")?.unwrap_or(0) * 2;
+    ///     writes.set("price", doubled);
+    ///     Ok(doubled)
+    /// })?;
+    /// assert_eq!(price, 42);
+    /// # Ok::<(), redial::Error>(())
+    /// ```
+    fn transaction<R>(
+        &mut self,
+        keys: impl Args,
+        prepare: impl FnMut(&mut AnyClient<'_>, &mut Pipeline) -> Result<R>,
+    ) -> Result<(R, Replies)> {
+        self.transaction_with(keys, DEFAULT_RETRY, prepare)
+    }
+
+    /// As [`transaction`](Self::transaction), with the attempts and pauses of `retry`.
+    fn transaction_with<R>(
+        &mut self,
+        keys: impl Args,
+        retry: Retry,
+        mut prepare: impl FnMut(&mut AnyClient<'_>, &mut Pipeline) -> Result<R>,
+    ) -> Result<(R, Replies)> {
+        let keys = ArgList::from_iter([keys]);
+        let mut outcome = None;
+        self.dispatch_exclusive(&keys, &Limits::NONE, &mut |client, limits| {
+            let mut failures = 0;
+            while outcome.is_none() {
+                failures += 1;
+                match attempt(client, limits, &keys, &mut prepare) {
+                    Err(error)
+                        if error.kind() == ErrorKind::Aborted && failures < retry.attempts =>
+                    {
+                        limits.for_pause().sleep(retry.backoff.after(failures))?;
+                    }
+                    result => outcome = Some(result?),
+                }
+            }
+            Ok(())
+        })?;
+        Ok(outcome.expect("work that succeeds has an outcome"))
+    }
+}
+
+impl<C: Client + ?Sized> Transactions for C {}
+
+fn attempt<R>(
+    client: &mut dyn Dispatch,
+    limits: &Limits,
+    keys: &ArgList,
+    prepare: &mut impl FnMut(&mut AnyClient<'_>, &mut Pipeline) -> Result<R>,
+) -> Result<(R, Replies)> {
+    if client.is_entangled() {
+        return Err(Error::misuse(
+            "a transaction can't begin inside MULTI, or with replies pending",
+        ));
+    }
+    let mut watching = Watching { client, is_over: false };
+    if keys.words()?.next().is_some() {
+        AnyClient::new(watching.client, limits).call::<()>("WATCH", keys)?;
+    }
+    let mut writes = Pipeline::atomic();
+    let prepared = prepare(&mut AnyClient::new(&mut watching, limits), &mut writes)?;
+    if !writes.is_atomic() {
+        return Err(Error::misuse("the pipeline of a transaction must stay atomic"));
+    }
+    let replies = AnyClient::new(watching.client, limits).run(&writes);
+    watching.is_over =
+        replies.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Aborted);
+    Ok((prepared, replies?))
+}
+
+/// A connection that watches keys. It refuses what would end the watch unnoticed.
+struct Watching<'a> {
+    client: &'a mut dyn Dispatch,
+    is_over: bool,
+}
+
+fn require_watch_kept(spec: &Spec) -> Result<()> {
+    let ends_it = matches!(spec.effect, Effect::Multi | Effect::EndsMulti | Effect::Unwatch)
+        || spec.name == "RESET";
+    if ends_it { Err(nested()) } else { Ok(()) }
+}
+
+fn nested() -> Error {
+    Error::misuse(
+        "this would end the transaction's watch: add writes to the pipeline that it gave you",
+    )
+}
+
+impl Dispatch for Watching<'_> {
+    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
+        require_watch_kept(spec_by_name(name))?;
+        self.client.dispatch(name, args, limits)
+    }
+
+    fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
+        if pipeline.is_atomic() {
+            return Err(nested());
+        }
+        pipeline
+            .batch()?
+            .commands()
+            .iter()
+            .try_for_each(|command| require_watch_kept(command.spec))?;
+        self.client.dispatch_pipeline(pipeline, limits)
+    }
+
+    fn dispatch_exclusive(&mut self, _: &ArgList, _: &Limits, _: Exclusive<'_>) -> Result<()> {
+        Err(nested())
+    }
+
+    fn dial_options(&self) -> &Options {
+        self.client.dial_options()
+    }
+}
+
+impl Drop for Watching<'_> {
+    fn drop(&mut self) {
+        if !self.is_over {
+            // If this fails, the connection is closed, which ends the watch too.
+            let _ = self.client.dispatch("UNWATCH", &(), &Limits::timeout(Some(UNWATCH_LIMIT)));
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! What calls cost in allocations, memory and system calls. These are exact, so they are tests.
+//! It has a process to itself, as it replaces the allocator.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use allocation_counter::measure;
+use redial::Transport;
+use redial::prelude::*;
+use testbed::{Peer, Server};
+
+const MIB: usize = 1 << 20;
+
+/// A socket that notes what is asked of it.
+struct Noting(TcpStream, Arc<Mutex<String>>);
+
+impl Noting {
+    fn note(&mut self, call: &str) -> &mut TcpStream {
+        *self.1.lock().unwrap() += call;
+        &mut self.0
+    }
+}
+
+impl Read for Noting {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.note("read ").read(buffer)
+    }
+}
+
+impl Write for Noting {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.note("write ").write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Transport for Noting {
+    fn set_read_timeout(&mut self, limit: Duration) -> io::Result<()> {
+        Transport::set_read_timeout(self.note("setsockopt "), limit)
+    }
+
+    fn set_write_timeout(&mut self, limit: Duration) -> io::Result<()> {
+        Transport::set_write_timeout(self.note("setsockopt "), limit)
+    }
+
+    fn is_readable(&mut self) -> io::Result<bool> {
+        self.note("peek ").is_readable()
+    }
+}
+
+#[test]
+fn a_warm_get_is_one_write_and_one_read_and_a_checkout_one_peek() {
+    let (server, calls) = (Server::start(), Arc::new(Mutex::new(String::new())));
+    let (port, noted) = (server.port(), calls.clone());
+    let dialer =
+        move |_: &_, _| Ok(Noting(TcpStream::connect(("127.0.0.1", port))?, noted.clone()));
+    let pool = Pool::new(Options::tcp("noting", 0).dialer(dialer)).unwrap();
+    pool.get().unwrap().set("key", "value").unwrap();
+
+    calls.lock().unwrap().clear();
+    pool.get().unwrap().get::<String>("key").unwrap();
+    assert_eq!(*calls.lock().unwrap(), "peek write read ");
+}
+
+#[test]
+fn a_warm_call_allocates_only_its_result() {
+    let server = Server::start();
+    for protocol in [Protocol::Resp2, Protocol::Resp3] {
+        let pool = Pool::new(Options::from_url(&server.url()).unwrap().protocol(protocol)).unwrap();
+        let allocations = |call: fn(&mut PooledConn) -> redial::Result<()>| {
+            let run = || call(&mut pool.get().unwrap()).unwrap();
+            run();
+            measure(run).count_total
+        };
+        assert_eq!(allocations(|conn| conn.set("key", "value")), 0);
+        assert_eq!(allocations(|conn| conn.get::<String>("key").map(drop)), 1);
+        assert_eq!(
+            allocations(|conn| conn.call_with("GET", "key", |reply| reply.as_str().map(drop))),
+            0
+        );
+        assert_eq!(
+            allocations(|conn| conn
+                .with_timeout(Duration::from_secs(9))
+                .incrbyfloat("n", 0.5)
+                .map(drop)),
+            0
+        );
+    }
+}
+
+#[test]
+fn a_large_value_is_not_copied_out_nor_held_twice_nor_kept() {
+    let server = Server::start();
+    let mut conn = redial::dial(server.url()).unwrap();
+    let value = "x".repeat(32 * MIB);
+    assert!(measure(|| conn.set("key", &value).unwrap()).bytes_max < 4096);
+
+    let got = measure(|| assert!(conn.get::<String>("key").unwrap().unwrap() == value));
+    assert!(got.bytes_max < 40 * MIB as u64 && got.bytes_current < 4096, "{got:?}");
+}
+
+#[test]
+fn memory_is_linear_in_the_elements_and_is_given_back() {
+    let server = Server::start();
+    let mut conn = redial::dial(server.url()).unwrap();
+    for count in [100_000, 1_000_000] {
+        let make = "local t = {} for i = 1, ARGV[1] do t[i] = 'element' end return t";
+        let used = measure(|| {
+            assert_eq!(conn.eval::<Vec<()>>(make, (), count).unwrap().len(), count);
+            (0..16).for_each(|_| conn.ping().unwrap());
+        });
+        assert!(
+            used.bytes_total < 100 * count as u64 && used.bytes_current < 128 << 10,
+            "{used:?}"
+        );
+    }
+}
+
+fn scripted(peer: &Peer) -> Options {
+    // The command table is built on first use, which is not to be measured.
+    Pipeline::new().ping();
+    Options::tcp("127.0.0.1", peer.port()).client_setinfo(false)
+}
+
+#[test]
+fn memory_follows_the_bytes_and_never_a_header() {
+    for header in ["$1000000000\r\nabc", "*60000000\r\n:1\r\n", "=1000000000\r\ntxt:"] {
+        let peer = Peer::answering(header);
+        let mut conn = redial::dial(scripted(&peer).timeout(Duration::from_millis(100))).unwrap();
+        let used = measure(|| assert!(conn.ping().unwrap_err().is_timeout()));
+        assert!(used.bytes_max < 2 * MIB as u64, "{header:?}: {used:?}");
+    }
+}
+
+#[test]
+fn an_endless_reply_is_refused_at_the_limit() {
+    for (start, filler) in [
+        ("+", "endless line"),
+        (":", "1111"),
+        ("*?\r\n", "_\r\n"),
+        ("*?\r\n", "$0\r\n\r\n"),
+        ("*?\r\n", "*0\r\n"),
+        ("*1\r\n", "|0\r\n"),
+        ("$?\r\n", ";4\r\nmore\r\n"),
+        (">?\r\n", ":1\r\n"),
+    ] {
+        let peer = Peer::endless(start, filler);
+        let mut conn = redial::dial(scripted(&peer).max_reply_bytes(4 * MIB)).unwrap();
+        let used = measure(|| assert_eq!(conn.ping().unwrap_err().kind(), ErrorKind::TooLarge));
+        assert!(
+            used.bytes_max < 13 * MIB as u64 && used.bytes_current < 4096,
+            "{start:?} {filler:?}: {used:?}"
+        );
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_limits_hold_under_a_memory_cap() {
+    let run = std::process::Command::new("sh")
+        .args([
+            "-c",
+            "ulimit -v 262144 && exec \"$0\" --test-threads 1 endless_reply never_a_header",
+        ])
+        .arg(std::env::current_exe().unwrap())
+        .env("MALLOC_ARENA_MAX", "1")
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&run.stdout).contains("ok. 2 passed"), "{run:?}");
+}

@@ -1,0 +1,22 @@
+//! The tests that can share a process. Each starts servers of its own.
+
+mod support;
+
+mod commands;
+mod connection;
+mod conversions;
+mod dialing;
+mod faults;
+mod mux;
+mod pipelines;
+mod pool;
+mod properties;
+mod proxied;
+mod retries;
+mod scripts;
+mod structs;
+mod subscriber;
+mod time;
+mod tls;
+mod transactions;
+mod urls;

@@ -1,0 +1,237 @@
+//! `Mux`.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+use std::time::Duration;
+
+use redial::prelude::*;
+use testbed::{Direction, Fault, Pki, Port, Proxy};
+
+use crate::faults::Panics;
+use crate::support::*;
+use crate::tls::{secure, trusting};
+
+fn echo(conn: &mut impl Client, text: &str) -> redial::Result<()> {
+    conn.call::<String>("ECHO", text).map(|reply| assert!(reply == text, "another's reply"))
+}
+
+/// A connected `Mux` behind a proxy.
+fn proxied(redis: &Redis, timeout: Duration) -> (Mux, Proxy) {
+    let proxy = Proxy::to(redis.server.port());
+    let mux = Mux::new(redis.options_via(proxy.port()).timeout(timeout)).unwrap();
+    mux.get().unwrap();
+    (mux, proxy)
+}
+
+#[test]
+fn many_threads_share_one_connection_over_tls_too() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    for protocol in PROTOCOLS {
+        for options in [Options::from_url(&server.url()).unwrap(), secure(&server, trusting(&pki))]
+        {
+            let mux = Mux::new(options.protocol(protocol).client_name(TESTED)).unwrap();
+            let work = |thread: usize| {
+                let mut conn = mux.get()?;
+                for turn in 0..50 {
+                    echo(
+                        &mut conn,
+                        &format!("{thread}:{turn}").repeat(if turn == thread { 50_000 } else { 1 }),
+                    )?;
+                    let mut pipeline =
+                        if turn % 2 == 0 { Pipeline::new() } else { Pipeline::atomic() };
+                    let sums = [pipeline.incr("shared"), pipeline.incr("shared")];
+                    let replies = conn.run(&pipeline)?;
+                    assert_eq!(replies.get(sums[0])? + 1, replies.get(sums[1])?);
+                }
+                redial::Result::<()>::Ok(())
+            };
+            thread::scope(|threads| {
+                (0..32).for_each(|index| _ = threads.spawn(move || work(index).unwrap()))
+            });
+            assert_eq!(
+                (mux.get().unwrap().getdel("shared").unwrap(), server.clients(TESTED).len()),
+                (Some(3200), 1)
+            );
+            drop(mux);
+            wait_until("it has hung up", || server.clients(TESTED).is_empty());
+        }
+    }
+}
+
+#[test]
+fn a_caller_that_gives_up_leaves_alone() {
+    both(|redis| {
+        let ((mux, proxy), cancel) = (proxied(redis, PATIENCE), Cancel::new());
+        let before = client_id(&mut mux.get().unwrap());
+        proxy.arm(Fault::Stall, Direction::ToClient, 3);
+        thread::scope(|threads| {
+            let cancelled = threads.spawn(|| mux.get()?.with_cancel(&cancel).incr("n"));
+            wait_until("it is in the middle of its reply", || proxy.is_stalled());
+            let patient = threads.spawn(|| echo(&mut mux.get()?, "patient"));
+            wait_until("the second call has left", || redis.server.calls("echo") == 1);
+
+            let mut conn = mux.get().unwrap();
+            assert!(
+                !fails(conn.with_timeout(BRIEF).incr("never"), ErrorKind::Timeout)
+                    .outcome_unknown()
+            );
+            cancel.cancel();
+            assert!(fails(cancelled.join().unwrap(), ErrorKind::Cancelled).outcome_unknown());
+            catch_unwind(AssertUnwindSafe(|| conn.set("key", Panics))).unwrap_err();
+            proxy.release();
+            patient.join().unwrap().unwrap();
+
+            catch_unwind(AssertUnwindSafe(|| conn.call::<Panics>("ECHO", "theirs").is_ok()))
+                .unwrap_err();
+            assert_eq!(conn.mget(["n", "never"]).unwrap(), [Some(1), None]);
+            assert_eq!(client_id(&mut conn), before);
+        });
+    });
+}
+
+#[test]
+fn what_a_silent_server_is_sent_is_bounded() {
+    both(|redis| {
+        let (mux, proxy) = proxied(redis, PATIENCE);
+        proxy.arm(Fault::Stall, Direction::ToClient, 0);
+        let mut conn = mux.get().unwrap();
+        let in_doubt = (0..50)
+            .filter(|_| conn.with_timeout(BRIEF / 10).incr("n").unwrap_err().outcome_unknown())
+            .count();
+        proxy.release();
+        assert!(in_doubt <= 2);
+        assert_eq!(conn.incr("n").unwrap(), in_doubt as i64 + 1);
+    });
+}
+
+#[test]
+fn a_write_that_was_left_halfway_is_finished_by_the_next_caller() {
+    both(|redis| {
+        let (mux, proxy) = proxied(redis, PATIENCE);
+        let (mut conn, large) = (mux.get().unwrap(), vec![b'x'; 32 << 20]);
+        proxy.arm(Fault::Stall, Direction::ToServer, 1000);
+        assert!(
+            fails(conn.with_timeout(BRIEF * 20).set("large", &large), ErrorKind::Timeout)
+                .outcome_unknown()
+        );
+        proxy.release();
+        assert_eq!(conn.strlen("large").unwrap(), 32 << 20);
+    });
+}
+
+#[test]
+fn a_silent_or_broken_connection_is_replaced() {
+    both(|redis| {
+        let (mux, proxy) = proxied(redis, BRIEF * 10);
+        let mut conn = mux.get().unwrap();
+        for (fault, kind, sum) in
+            [(Fault::Stall, ErrorKind::Timeout, 2), (Fault::Cut, ErrorKind::Io, 4)]
+        {
+            proxy.arm(fault, Direction::ToClient, 0);
+            assert!(fails(conn.incr("n"), kind).outcome_unknown());
+            assert_eq!(conn.with_timeout(PATIENCE).incr("n").unwrap(), sum);
+        }
+    });
+}
+
+#[test]
+fn a_restart_between_calls_costs_no_error_and_a_replica_is_left() {
+    both(|redis| {
+        let (mut conn, nowhere) =
+            (Mux::new(redis.options()).unwrap().get().unwrap(), Port::reserve());
+        redis.server.restart();
+        let before = client_id(&mut conn);
+        redis.cli(&format!("REPLICAOF 127.0.0.1 {}", nowhere.number()));
+        refused(conn.incr("n"), "READONLY");
+        assert_ne!(client_id(&mut conn), before);
+
+        redis.server.kill();
+        assert!(!fails(conn.incr("n"), ErrorKind::Io).outcome_unknown());
+    });
+}
+
+#[test]
+fn a_blocking_command_holds_nobody_up() {
+    both(|redis| {
+        let mux = Mux::new(redis.options()).unwrap();
+        let mut pipeline = Pipeline::new();
+        let popped = pipeline.blpop::<String, i64>("jobs", None);
+        thread::scope(|threads| {
+            let alone = threads.spawn(|| mux.get()?.blpop::<String, i64>("jobs", None));
+            let pipelined = threads.spawn(|| mux.get()?.run(&pipeline)?.get(popped));
+            redis.wait_for_blocked(2);
+            mux.get().unwrap().rpush("jobs", [1, 2]).unwrap();
+            assert_eq!(
+                [alone, pipelined]
+                    .map(|waiter| waiter.join().unwrap().unwrap().unwrap().1)
+                    .iter()
+                    .sum::<i64>(),
+                3
+            );
+        });
+        assert_eq!(mux.stats().idle, 2);
+    });
+}
+
+#[test]
+fn nothing_may_change_the_shared_connection() {
+    both(|redis| {
+        let mut conn = Mux::new(redis.options()).unwrap().get().unwrap();
+        for command in [
+            "SELECT 1",
+            "multi",
+            "EXEC",
+            "WATCH k",
+            "AUTH x",
+            "HELLO 3",
+            "RESET",
+            "SUBSCRIBE a",
+            "CLIENT SETNAME x",
+            "QUIT",
+        ] {
+            let words: Vec<_> = command.split(' ').collect();
+            fails(conn.call::<Value>(words[0], &words[1..]), ErrorKind::Misuse);
+            for mut pipeline in [Pipeline::new(), Pipeline::atomic()] {
+                pipeline.incr("n");
+                pipeline.call::<Value>(words[0], &words[1..]);
+                assert_eq!(fails(conn.run(&pipeline), ErrorKind::Misuse).position(), Some(1));
+            }
+        }
+        fails(conn.wait(0, BRIEF), ErrorKind::Misuse);
+        let mut pipeline = Pipeline::new();
+        let (sum, _) = (pipeline.incr("n"), pipeline.wait(0, BRIEF));
+        assert_eq!(conn.run(&pipeline).unwrap().get(sum).unwrap(), 1);
+    });
+}
+
+#[test]
+fn nothing_runs_behind_a_denied_multi() {
+    both(|redis| {
+        redis.cli("ACL SETUSER ada on >secret +@all -multi ~*");
+        let mut conn =
+            Mux::new(redis.options().username("ada").password("secret")).unwrap().get().unwrap();
+        let mut pipeline = Pipeline::atomic();
+        pipeline.incr("n");
+        refused(conn.run(&pipeline), "NOPERM");
+        assert_eq!(conn.get::<i64>("n").unwrap(), None);
+    });
+}
+
+#[test]
+fn reset_dials_again_and_close_does_not() {
+    both(|redis| {
+        let mux = Mux::builder(redis.options())
+            .on_connect(|conn| conn.call("SELECT", 4))
+            .build()
+            .unwrap();
+        let mut conn = mux.get().unwrap();
+        let before = client_id(&mut conn);
+        mux.reset();
+        assert_ne!(client_id(&mut conn), before);
+        assert!(conn.call::<String>("CLIENT", "INFO").unwrap().contains(" db=4 "));
+        mux.close();
+        fails(conn.ping(), ErrorKind::Closed);
+        redis.wait_for_clients(0);
+    });
+}

@@ -1,0 +1,114 @@
+//! Plain and atomic pipelines.
+
+use redial::prelude::*;
+
+use crate::connection::Unencodable;
+use crate::support::*;
+
+fn each_kind(test: impl Fn(&Redis, Pipeline)) {
+    both(|redis| test(redis, Pipeline::new()));
+    both(|redis| test(redis, Pipeline::atomic()));
+}
+
+#[test]
+fn slots_pick_typed_results() {
+    each_kind(|redis, mut pipeline| {
+        let mut conn = redis.conn();
+        assert!(conn.run(&pipeline).unwrap().is_empty());
+        let nothing = pipeline.del(Vec::<String>::new());
+        pipeline.set("name", "ada");
+        let name = pipeline.get::<String>("name");
+        let visits = pipeline.call::<i64>("INCR", "visits");
+
+        for run in 1..=2 {
+            let replies = conn.run(&pipeline).unwrap();
+            assert_eq!(replies.get(nothing).unwrap(), 0);
+            assert_eq!(
+                (replies.get(name).unwrap(), replies.get(visits).unwrap()),
+                (some("ada"), run)
+            );
+            assert_eq!(replies.all::<String>().unwrap(), ["0", "OK", "ada", &run.to_string()]);
+        }
+    });
+}
+
+#[test]
+fn the_first_error_has_its_position_unless_errors_are_allowed() {
+    each_kind(|redis, mut pipeline| {
+        let mut conn = redis.conn();
+        pipeline.del(());
+        pipeline.incr("n");
+        let wrong = pipeline.llen("n");
+        let last = pipeline.incr("n");
+        assert_eq!(refused(conn.run(&pipeline), "WRONGTYPE").position(), Some(2));
+
+        let replies = conn.run(pipeline.allow_errors()).unwrap();
+        assert_eq!(refused(replies.get(wrong), "WRONGTYPE").position(), Some(2));
+        assert_eq!(replies.get(last).unwrap(), 4);
+        assert!(matches!(replies.all::<Value>().unwrap()[2], Value::Error(_)));
+    });
+}
+
+#[test]
+fn a_slot_fits_only_its_own_replies() {
+    each_kind(|redis, mut pipeline| {
+        let stale = pipeline.incr("n");
+        pipeline.clear();
+        pipeline.incr("n");
+        let replies = redis.conn().run(&pipeline).unwrap();
+        fails(replies.get(stale), ErrorKind::Misuse);
+        fails(replies.get(Pipeline::new().incr("n")), ErrorKind::Misuse);
+    });
+}
+
+#[test]
+fn an_encoding_error_sends_nothing() {
+    each_kind(|redis, mut pipeline| {
+        let mut conn = redis.conn();
+        pipeline.incr("n");
+        pipeline.set("key", Unencodable);
+        assert_eq!(fails(conn.run(&pipeline), ErrorKind::Conversion).position(), Some(1));
+
+        pipeline.clear();
+        pipeline.incr("n");
+        pipeline.call::<Value>("SUBSCRIBE", ("a", "b"));
+        fails(conn.run(&pipeline), ErrorKind::Misuse);
+        assert_eq!(conn.dbsize().unwrap(), 0);
+    });
+}
+
+#[test]
+fn a_pipeline_larger_than_the_socket_buffers_completes() {
+    each_kind(|redis, mut pipeline| {
+        let text = "x".repeat(10_000);
+        (0..2000).for_each(|_| _ = pipeline.call::<String>("ECHO", &text));
+        assert!(redis.conn().run(&pipeline).unwrap().all::<String>().unwrap() == vec![text; 2000]);
+    });
+}
+
+#[test]
+fn a_transaction_that_does_not_run_says_why() {
+    both(|redis| {
+        let (mut conn, mut pipeline) = (redis.conn(), Pipeline::atomic());
+        pipeline.incr("n");
+        conn.call::<()>("WATCH", "watched").unwrap();
+        redis.cli("SET watched changed");
+        fails(conn.run(&pipeline), ErrorKind::Aborted);
+
+        pipeline.call::<()>("SET", "too few");
+        assert_eq!(refused(conn.run(&pipeline), "ERR").position(), Some(1));
+        assert_eq!(conn.get::<i64>("n").unwrap(), None);
+    });
+}
+
+#[test]
+fn nothing_runs_behind_a_denied_multi() {
+    both(|redis| {
+        redis.cli("ACL SETUSER ada on >secret +@all -multi ~*");
+        let mut conn = redial::dial(redis.options().username("ada").password("secret")).unwrap();
+        let mut pipeline = Pipeline::atomic();
+        pipeline.incr("n");
+        refused(conn.run(&pipeline), "NOPERM");
+        assert_eq!(conn.get::<i64>("n").unwrap(), None);
+    });
+}

@@ -1,0 +1,104 @@
+//! `Retry`.
+
+use std::time::Duration;
+
+use redial::Error;
+use redial::prelude::*;
+use testbed::{Direction, Fault, Port, Proxy};
+
+use crate::support::*;
+
+const EAGER: Retry = Retry::new().attempts(3).backoff(Duration::ZERO, Duration::ZERO);
+
+#[test]
+fn failed_dials_are_tried_again_up_to_the_limit() {
+    let port = Port::reserve();
+    let pool = Pool::new(Options::tcp("127.0.0.1", port.number())).unwrap();
+    fails(EAGER.run(&pool, |conn| conn.incr("n")), ErrorKind::Io);
+    assert_eq!(pool.stats().dials, 3);
+
+    pool.close();
+    fails(
+        promptly(|| Retry::new().attempts(999).run(&pool, |conn| conn.incr("n"))),
+        ErrorKind::Closed,
+    );
+}
+
+#[test]
+fn a_server_that_is_loading_is_waited_for() {
+    both_with(
+        "key-load-delay 2000\nloading-process-events-interval-bytes 1024\nrdbcompression no\n",
+        |redis| {
+            redis.cli("DEBUG POPULATE 300 key 1100");
+            redis.cli("SAVE");
+            let pool = redis.pool_of_one();
+            let mut reloader = redis.conn();
+            reloader.send("DEBUG", "RELOAD").and_then(|()| reloader.flush()).unwrap();
+            wait_until("it loads", || redis.server.info("loading").as_deref() == Some("1"));
+
+            let sum =
+                Retry::new().attempts(999).backoff(BRIEF, BRIEF).run(&pool, |conn| conn.incr("n"));
+            assert!(sum.unwrap() == 1 && redis.server.info("errorstat_LOADING").is_some());
+        },
+    );
+}
+
+#[test]
+fn an_unknown_outcome_is_tried_again_only_if_the_work_is_idempotent() {
+    both(|redis| {
+        let proxy = Proxy::to(redis.server.port());
+        let pool = Pool::new(redis.options_via(proxy.port())).unwrap();
+        let lose_the_next_reply = || {
+            pool.get().unwrap();
+            proxy.arm(Fault::Cut, Direction::ToClient, 0);
+        };
+        lose_the_next_reply();
+        assert!(EAGER.run(&pool, |conn| conn.incr("n")).unwrap_err().outcome_unknown());
+        lose_the_next_reply();
+        assert_eq!(EAGER.run_idempotent(&pool, |conn| conn.incr("n")).unwrap(), 3);
+    });
+}
+
+#[test]
+fn work_that_has_written_does_not_start_again() {
+    both(|redis| {
+        let (pool, nowhere) = (redis.pool_of_one(), Port::reserve());
+        let demote = || redis.cli(&format!("REPLICAOF 127.0.0.1 {}", nowhere.number()));
+        let mut attempts = 0;
+        let sum = EAGER.run(&pool, |conn| {
+            attempts += 1;
+            conn.get::<i64>("n")?;
+            let _ = if attempts == 1 { demote() } else { redis.cli("REPLICAOF NO ONE") };
+            conn.incr("n")
+        });
+        assert_eq!((sum.unwrap(), attempts, pool.stats().dials), (1, 2, 2));
+
+        let sum = EAGER.run(&pool, |conn| {
+            attempts += 1;
+            conn.incr("n")?;
+            demote();
+            conn.incr("n")
+        });
+        refused(sum, "READONLY");
+        assert_eq!(attempts, 3);
+    });
+}
+
+#[test]
+fn errors_that_would_come_again_are_returned_at_once() {
+    both(|redis| {
+        let (pool, mut attempts) = (redis.pool_of_one(), 0);
+        for error in [
+            Error::other("mine"),
+            Error::conversion("bad"),
+            redial::ServerError::new("WRONGTYPE no").into(),
+        ] {
+            let outcome = EAGER.run_idempotent(&pool, |_| -> redial::Result<()> {
+                attempts += 1;
+                Err(error.clone())
+            });
+            fails(outcome, error.kind());
+        }
+        assert_eq!(attempts, 3);
+    });
+}

@@ -1,0 +1,146 @@
+//! TLS, and PEM files as people save them.
+
+use redial::prelude::*;
+use testbed::{KeyKind, Pki};
+
+use crate::support::*;
+
+pub fn secure(server: &Server, tls: Tls) -> Options {
+    Options::tcp("localhost", server.tls_port()).tls(tls)
+}
+
+pub fn trusting(pki: &Pki) -> Tls {
+    Tls::new().root_pem(pki.root_pem())
+}
+
+/// One file in the forms that editors, Windows and other tools leave it in.
+fn as_saved(pem: &str) -> Vec<Vec<u8>> {
+    let crlf = pem.replace('\n', "\r\n");
+    let utf16 = format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        pem.to_owned(),
+        pem.trim_end().to_owned(),
+        format!("\u{feff}{crlf}"),
+        format!(
+            "# Issued for the cache\nBag Attributes\n    localKeyID: 01 00\nsubject=CN = é\n{pem}\n\n"
+        ),
+        pem.lines().map(|line| format!("    {line} \n\n")).collect(),
+        pem.replace('\n', "\\n"),
+    ];
+    texts.into_iter().map(String::into_bytes).chain([utf16]).collect()
+}
+
+#[test]
+fn commands_and_large_values_go_over_tls() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    for protocol in PROTOCOLS {
+        let pool = Pool::new(secure(&server, trusting(&pki)).protocol(protocol)).unwrap();
+        let value: Vec<u8> = (0..3_000_000_u32).map(|n| n as u8).collect();
+        pool.get().unwrap().set("large", &value).unwrap();
+        assert_eq!(pool.get().unwrap().get("large").unwrap(), Some(value));
+        assert_eq!(pool.stats().dials, 1);
+
+        server.cli(&["CLIENT", "KILL", "TYPE", "normal"]);
+        pool.get().unwrap().ping().unwrap();
+    }
+}
+
+#[test]
+fn session_tickets_do_not_make_an_idle_connection_look_dead() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    let pool = Pool::new(secure(&server, trusting(&pki)).client_setinfo(false)).unwrap();
+    drop(pool.get().unwrap());
+    server.cli(&["PING"]);
+    pool.get().unwrap().ping().unwrap();
+    assert_eq!(pool.stats().dials, 1);
+}
+
+#[test]
+fn the_server_is_verified() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    let dial = |tls| redial::dial(secure(&server, tls));
+
+    fails(redial::dial(format!("rediss://localhost:{}", server.tls_port())), ErrorKind::Tls);
+    fails(dial(trusting(&Pki::generate())), ErrorKind::Tls);
+    fails(dial(trusting(&pki).server_name("other.example")), ErrorKind::Tls);
+    dial(trusting(&pki).server_name("127.0.0.1")).unwrap();
+    dial(Tls::new().system_roots(false).danger_skip_verification(true)).unwrap();
+}
+
+#[test]
+fn the_wrong_kind_of_port_is_a_clear_error() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    let options =
+        Options::tcp("localhost", server.port()).tls(trusting(&pki)).connect_timeout(BRIEF * 10);
+    says(&promptly(|| redial::dial(options)).unwrap_err(), "TLS");
+    says(&redial::dial(Options::tcp("localhost", server.tls_port())).unwrap_err(), "TLS");
+}
+
+#[test]
+fn roots_work_however_they_were_saved() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    for bundle in as_saved(&(Pki::generate().root_pem() + &pki.root_pem())) {
+        redial::dial(secure(&server, Tls::new().root_pem(bundle))).unwrap();
+    }
+}
+
+#[test]
+fn client_certificates_work_however_they_were_saved() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "tls-auth-clients yes\n");
+    let dial = |tls| redial::dial(secure(&server, tls));
+    dial(trusting(&pki)).unwrap_err();
+
+    for identity in [KeyKind::Ec, KeyKind::Rsa].map(|kind| pki.issue(kind)) {
+        let certificate = identity.certificate_pem();
+        for key in [identity.pkcs8_pem(), identity.traditional_pem()] {
+            dial(trusting(&pki).identity_pem(&certificate, &key)).unwrap();
+            for file in as_saved(&(key + &certificate)) {
+                dial(trusting(&pki).identity_pem(&file, &file)).unwrap();
+            }
+        }
+        dial(trusting(&pki).identity_pkcs12(identity.pkcs12("secret"), "secret")).unwrap();
+    }
+}
+
+#[test]
+fn a_bad_file_is_named_when_the_pool_is_built() {
+    let pki = Pki::generate();
+    let identity = pki.issue(KeyKind::Ec);
+    let (certificate, key) = (identity.certificate_pem(), identity.pkcs8_pem());
+    let [pkcs8, traditional] = identity.encrypted_pems();
+    let tls = || trusting(&pki);
+    for (tls, cause) in [
+        (tls().identity_pem(&certificate, pkcs8), "encrypted"),
+        (tls().identity_pem(&certificate, traditional.replace('\n', "\r\n")), "encrypted"),
+        (tls().identity_pem(&key, &certificate), "found `PRIVATE KEY`"),
+        (
+            tls().identity_pem(&certificate, pki.issue(KeyKind::Ec).pkcs8_pem()),
+            "does not go with its key",
+        ),
+        (tls().identity_pem(&certificate, key.repeat(2)), "more than one private key"),
+        (tls().identity_pkcs12(identity.pkcs12("secret"), "wrong"), "password"),
+        (tls().root_pem("/etc/ssl/ca.pem"), "not a path"),
+        (tls().root_pem(certificate.clone() + &certificate[..200]), "cut short"),
+    ] {
+        says(&fails(Pool::new(Options::tcp("localhost", 1).tls(tls)), ErrorKind::Config), cause);
+    }
+}
+
+#[test]
+fn a_tls_connection_splits() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    let (mut sender, mut receiver) =
+        redial::dial(secure(&server, trusting(&pki))).unwrap().split().unwrap();
+    let text = |n: usize| n.to_string().repeat(n * 10);
+    std::thread::scope(|threads| {
+        threads.spawn(move || (0..1000).for_each(|n| sender.send("ECHO", text(n)).unwrap()));
+        (0..1000).for_each(|n| assert_eq!(receiver.receive::<String>().unwrap(), text(n)));
+    });
+}

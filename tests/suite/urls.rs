@@ -1,0 +1,99 @@
+//! URLs as people type them.
+
+use redial::prelude::*;
+
+use crate::support::*;
+
+#[track_caller]
+fn reads_as(url: &str, expected: Options) {
+    assert_eq!(format!("{:?}", Options::from_url(url).unwrap()), format!("{expected:?}"), "{url}");
+}
+
+#[test]
+fn every_scheme_and_form_is_read() {
+    let host = || Options::tcp("host", 6379);
+    for url in [
+        "redis://host",
+        "REDIS://host/",
+        " valkey://host:6379/0\r\n",
+        "\u{feff}redis://host:",
+        "redis://:@host?",
+    ] {
+        reads_as(url, host());
+    }
+    for url in [
+        "redis://host/3",
+        "redis://host/3/",
+        "redis://host?db=3",
+        "redis://host/3?db=3",
+        "redis://host/?DB=3/",
+    ] {
+        reads_as(url, host().db(3));
+    }
+    for url in ["redis://host?protocol=3", "redis://host/?protocol=RESP3&db=0"] {
+        reads_as(url, host().protocol(Protocol::Resp3));
+    }
+    for url in ["rediss://host", "Valkeys://host"] {
+        reads_as(url, host().tls(Tls::new()));
+    }
+    for url in [
+        "unix:///run/my redis.sock?db=2",
+        "redis+unix:///run/my%20redis.sock/?db=2",
+        "unix:/run/my redis.sock?db=2",
+    ] {
+        reads_as(url, Options::unix("/run/my redis.sock").db(2));
+    }
+    reads_as("redis://", Options::tcp("localhost", 6379));
+    reads_as("redis://my_host:7000", Options::tcp("my_host", 7000));
+    reads_as("redis://[::1]:7000/1", Options::tcp("::1", 7000).db(1));
+    reads_as(
+        "unix://ada:secret@/run/r.sock",
+        Options::unix("/run/r.sock").username("ada").password("secret"),
+    );
+}
+
+#[test]
+fn credentials_reach_the_server_decoded() {
+    let server = Server::with("requirepass p@ss:w/rd#%\n");
+    server.cli(&["ACL", "SETUSER", "ada@home", "on", ">é ^", "+@all"]);
+    for (login, user) in [
+        (":p%40ss%3Aw%2Frd%23%25", "default"),
+        ("p%40ss%3Aw%2Frd%23%25", "default"),
+        ("default:p@ss:w%2frd%23%25", "default"),
+        ("ada%40home:%C3%A9%20%5E", "ada@home"),
+        ("ada@home:é ^", "ada@home"),
+    ] {
+        for protocol in [2, 3] {
+            let url = format!("redis://{login}@127.0.0.1:{}?protocol={protocol}", server.port());
+            assert_eq!(redial::dial(url).unwrap().call::<String>("ACL", "WHOAMI").unwrap(), user);
+        }
+    }
+}
+
+#[test]
+fn what_is_ambiguous_is_named_without_the_password() {
+    for (url, cause) in [
+        ("", "empty"),
+        ("host:6379", "must start with"),
+        ("http://:hunter2@host", "must start with"),
+        ("\"redis://:hunter2@host\"", "quotation mark"),
+        ("redis://:hunter2@host/1?db=2", "two different databases"),
+        ("redis://:hunter2@host?protocol=2&protocol=3", "two different protocols"),
+        ("redis://:hunter2@host?protocol=4", "protocol must be"),
+        ("redis://:hunter2@host?timeout=5", "unknown parameter `timeout`"),
+        ("redis://host?password=hunter2", "unknown parameter `password`"),
+        ("redis://:hunter2@host/cache", "database must be a number"),
+        ("redis://:hunter2@host/-1", "database must be a number"),
+        ("redis://:hunter2@host:70000", "port"),
+        ("redis://user:hunter2", "password goes before"),
+        ("redis://::1", "brackets"),
+        ("redis://a,b", "more than one host"),
+        ("redis://:hunter2%@host", "percent-encoding"),
+        ("redis://:hunter2@ho\nst", "line break"),
+        ("unix://:hunter2@run/r.sock", "absolute path"),
+    ] {
+        let error = fails(Options::from_url(url), ErrorKind::Config);
+        says(&error, cause);
+        assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
+    }
+}

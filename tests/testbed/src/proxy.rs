@@ -1,0 +1,142 @@
+//! A faulty network between a client and a real server.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use crate::{Peer, wait_until};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    ToServer,
+    ToClient,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// Closes the connection.
+    Cut,
+    /// Holds the rest back until [`Proxy::release`], and then delivers it late.
+    Stall,
+    /// Pauses, so that the bytes before and after arrive apart.
+    Split,
+}
+
+#[derive(Default)]
+struct State {
+    /// The fault to come, and how many more bytes pass before it.
+    armed: Option<(Fault, Direction, usize)>,
+    stalled: bool,
+    passed: [usize; 2],
+    open: usize,
+}
+
+/// Forwards connections to a port, with one fault at a time.
+pub struct Proxy {
+    peer: Peer,
+    state: Arc<Mutex<State>>,
+}
+
+impl Proxy {
+    pub fn to(port: u16) -> Self {
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = state.clone();
+        let peer = Peer::new(move |client| {
+            let server = TcpStream::connect(("127.0.0.1", port))?;
+            server.set_nodelay(true)?;
+            shared.lock().unwrap().open += 1;
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    let _ = forward(&client, &server, Direction::ToServer, &shared);
+                    // The server runs what it has been given before it sees the end.
+                    let _ = server.shutdown(Shutdown::Write);
+                });
+                let _ = forward(&server, &client, Direction::ToClient, &shared);
+                let _ = client.shutdown(Shutdown::Both);
+                let _ = io::copy(&mut &server, &mut io::sink());
+            });
+            shared.lock().unwrap().open -= 1;
+            Ok(())
+        });
+        Self { peer, state }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.peer.port()
+    }
+
+    /// Has `fault` happen once, after `offset` more bytes in `direction`.
+    pub fn arm(&self, fault: Fault, direction: Direction, offset: usize) {
+        self.state.lock().unwrap().armed = Some((fault, direction, offset));
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.state.lock().unwrap().stalled
+    }
+
+    /// Ends a stall, and forgets a fault that has not happened.
+    pub fn release(&self) {
+        let mut state = self.state.lock().unwrap();
+        (state.armed, state.stalled) = (None, false);
+    }
+
+    /// How many bytes have come from one side.
+    pub fn passed(&self, direction: Direction) -> usize {
+        self.state.lock().unwrap().passed[direction as usize]
+    }
+
+    /// Releases, and waits until the server has dealt with every connection and closed it.
+    pub fn drain(&self) {
+        self.release();
+        wait_until("the proxied connections have ended", || self.state.lock().unwrap().open == 0);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn forward(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    direction: Direction,
+    state: &Mutex<State>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 16 << 10];
+    loop {
+        let count = from.read(&mut buffer)?;
+        if count == 0 {
+            return Ok(());
+        }
+        let (fault, offset) = state.lock().unwrap().pass(direction, count).unzip();
+        let (before, after) = buffer[..count].split_at(offset.unwrap_or(count));
+        to.write_all(before)?;
+        match fault {
+            Some(Fault::Cut) => return Ok(()),
+            Some(Fault::Stall) => {
+                wait_until("the stall is released", || !state.lock().unwrap().stalled)
+            }
+            Some(Fault::Split) => thread::sleep(Duration::from_millis(2)),
+            None => {}
+        }
+        to.write_all(after)?;
+    }
+}
+
+impl State {
+    /// Counts bytes, and returns the fault if it falls among them.
+    fn pass(&mut self, direction: Direction, count: usize) -> Option<(Fault, usize)> {
+        self.passed[direction as usize] += count;
+        let (fault, _, offset) = self.armed.take_if(|(_, armed_for, _)| *armed_for == direction)?;
+        if offset >= count {
+            self.armed = Some((fault, direction, offset - count));
+            return None;
+        }
+        self.stalled = fault == Fault::Stall;
+        Some((fault, offset))
+    }
+}

@@ -1,0 +1,72 @@
+//! A primary and a replica under three sentinels.
+
+use crate::{Pki, Server, wait_until};
+
+/// The first of `servers` starts as the primary.
+pub struct Sentinels {
+    pub servers: [Server; 2],
+    pub sentinels: [Server; 3],
+}
+
+impl Sentinels {
+    /// What the sentinels call the primary.
+    pub const SERVICE: &str = "mymaster";
+
+    pub fn start() -> Self {
+        Self::with(None, "", "")
+    }
+
+    pub fn with(pki: Option<&Pki>, server_config: &str, sentinel_config: &str) -> Self {
+        let tls = if pki.is_some() { "tls-replication yes\n" } else { "" };
+        let primary = Server::launch(&format!("{tls}{server_config}"), pki, false);
+        let port = primary.peer_port();
+        let replica = Server::launch(
+            &format!("{tls}replicaof 127.0.0.1 {port}\n{server_config}"),
+            pki,
+            false,
+        );
+        wait_until("the replica is in step", || {
+            replica.info("master_link_status").as_deref() == Some("up")
+        });
+
+        let service = Self::SERVICE;
+        let config = format!(
+            "{tls}sentinel monitor {service} 127.0.0.1 {port} 2\nsentinel down-after-milliseconds {service} 1500\n\
+             sentinel failover-timeout {service} 4000\n{sentinel_config}"
+        );
+        let group = Self {
+            servers: [primary, replica],
+            sentinels: [(); 3].map(|()| Server::launch(&config, pki, true)),
+        };
+        wait_until("the sentinels know each other and the replica", || {
+            group.sentinels.iter().all(|sentinel| {
+                sentinel.cli(&["SENTINEL", "MASTER", service]).contains("num-other-sentinels\n2")
+                    && sentinel
+                        .cli(&["SENTINEL", "REPLICAS", service])
+                        .contains("master-link-status\nok")
+            })
+        });
+        group
+    }
+
+    pub fn urls(&self) -> Vec<String> {
+        self.sentinels.iter().map(Server::url).collect()
+    }
+
+    /// Which of the servers one of the sentinels takes for the primary.
+    pub fn primary_according_to(&self, sentinel: usize) -> usize {
+        let address =
+            self.sentinels[sentinel].cli(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Self::SERVICE]);
+        self.servers
+            .iter()
+            .position(|server| address.ends_with(&format!("\n{}", server.peer_port())))
+            .unwrap()
+    }
+
+    /// Has one of the sentinels promote the replica, though the primary is well.
+    pub fn fail_over(&self, sentinel: usize) {
+        wait_until("the failover begins", || {
+            self.sentinels[sentinel].try_cli(&["SENTINEL", "FAILOVER", Self::SERVICE]).is_ok()
+        });
+    }
+}

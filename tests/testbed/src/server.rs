@@ -1,0 +1,199 @@
+//! One server process.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex};
+use std::{env, fs, io};
+
+use tempfile::TempDir;
+
+use crate::{Pki, Port, cli, wait_until};
+
+/// `REDIAL_TEST_SERVER`, or the first server on the path, and its version.
+static PROGRAM: LazyLock<(String, (u32, u32))> = LazyLock::new(|| {
+    let names = env::var("REDIAL_TEST_SERVER")
+        .map_or(vec!["redis-server".into(), "valkey-server".into()], |name| vec![name]);
+    let version = |name: &str| {
+        let banner =
+            String::from_utf8(Command::new(name).arg("--version").output().ok()?.stdout).ok()?;
+        let mut numbers = banner.split_once("v=")?.1.split('.').map(str::parse);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    };
+    let found = names.iter().find_map(|name| Some((name.clone(), version(name)?)));
+    found.unwrap_or_else(|| panic!("can't run any of {names:?}: `tests/run` installs a server"))
+});
+
+/// A Redis or Valkey process of the test's own, which ends when this is dropped.
+pub struct Server {
+    process: Mutex<Option<Child>>,
+    port: Port,
+    tls_port: Option<Port>,
+    password: Option<String>,
+    is_sentinel: bool,
+    dir: TempDir,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::with("")
+    }
+
+    /// Adds lines to the configuration.
+    pub fn with(config: &str) -> Self {
+        Self::launch(config, None, false)
+    }
+
+    /// Listens for TLS too, on a second port.
+    pub fn with_tls(pki: &Pki, config: &str) -> Self {
+        Self::launch(config, Some(pki), false)
+    }
+
+    pub(crate) fn launch(config: &str, pki: Option<&Pki>, is_sentinel: bool) -> Self {
+        let (port, tls_port) = (Port::reserve(), pki.map(|_| Port::reserve()));
+        let dir = tempfile::Builder::new().prefix("redial-").tempdir().unwrap();
+        let mut lines = format!("bind 127.0.0.1\nport {}\n", port.number());
+        if !is_sentinel {
+            lines += "save \"\"\nrepl-diskless-sync-delay 0\n";
+            if Self::is_at_least(7, 0) {
+                lines += "enable-debug-command yes\n";
+            }
+        }
+        if let (Some(pki), Some(port)) = (pki, &tls_port) {
+            lines += &format!("tls-port {}\n{}", port.number(), pki.server_config());
+        }
+        fs::write(dir.path().join("server.conf"), lines + config).unwrap();
+        let password =
+            config.lines().find_map(|line| Some(line.strip_prefix("requirepass ")?.to_owned()));
+        let server = Self { process: Mutex::new(None), port, tls_port, password, is_sentinel, dir };
+        server.restart();
+        server
+    }
+
+    /// Whether the servers that are started are of this version or a later one.
+    pub fn is_at_least(major: u32, minor: u32) -> bool {
+        PROGRAM.1 >= (major, minor)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port.number()
+    }
+
+    pub fn tls_port(&self) -> u16 {
+        self.tls_port.as_ref().expect("the server has no TLS").number()
+    }
+
+    /// The port that other servers know this one by.
+    pub(crate) fn peer_port(&self) -> u16 {
+        self.tls_port.as_ref().unwrap_or(&self.port).number()
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port())
+    }
+
+    /// The server's working directory.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Runs a command, and returns its reply with one line for each element.
+    #[track_caller]
+    pub fn cli(&self, command: &[&str]) -> String {
+        self.try_cli(command).unwrap_or_else(|error| panic!("{}: {error}", command[0]))
+    }
+
+    pub fn try_cli(&self, command: &[&str]) -> io::Result<String> {
+        match &self.password {
+            Some(password) => cli::run(self.port(), &[&["AUTH", password], command]),
+            None => cli::run(self.port(), &[command]),
+        }
+    }
+
+    pub fn knows(&self, command: &str) -> bool {
+        !self.cli(&["COMMAND", "INFO", command]).is_empty()
+    }
+
+    /// The lines of `CLIENT LIST` for the clients with this name.
+    pub fn clients(&self, name: &str) -> Vec<String> {
+        let named = format!(" name={name} ");
+        self.cli(&["CLIENT", "LIST"])
+            .lines()
+            .filter(|line| line.contains(&named))
+            .map(Into::into)
+            .collect()
+    }
+
+    /// A field of `INFO`.
+    pub fn info(&self, field: &str) -> Option<String> {
+        let report = self.cli(&["INFO", "everything"]);
+        report
+            .lines()
+            .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
+    }
+
+    /// How often a command has run.
+    pub fn calls(&self, command: &str) -> u64 {
+        let stats = self.info(&format!("cmdstat_{command}"));
+        stats.map_or(0, |stats| stats["calls=".len()..].split(',').next().unwrap().parse().unwrap())
+    }
+
+    /// Ends the process without warning.
+    pub fn kill(&self) {
+        if let Some(mut process) =
+            self.process.lock().unwrap_or_else(|poison| poison.into_inner()).take()
+        {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+
+    /// Kills the process if it runs, and starts another on the same port and files.
+    pub fn restart(&self) {
+        self.kill();
+        let log = self.file("log");
+        let mut process = Command::new(&PROGRAM.0)
+            .arg(self.file("server.conf"))
+            .args(self.is_sentinel.then_some("--sentinel"))
+            .current_dir(self.dir())
+            .stdin(Stdio::null())
+            .stdout(fs::File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
+        // Its own log, and not the port, shows that it is this process that listens.
+        let ready = if self.is_sentinel { "+monitor" } else { "eady to accept connections" };
+        wait_until("the server is ready", || {
+            let said = fs::read_to_string(&log).unwrap_or_default();
+            assert!(process.try_wait().unwrap().is_none(), "the server ended:\n{said}");
+            said.contains(ready)
+        });
+        *self.process.lock().unwrap() = Some(process);
+    }
+
+    /// Stops the process, which keeps its sockets open and answers nothing.
+    pub fn freeze(&self) {
+        self.signal("STOP");
+    }
+
+    pub fn thaw(&self) {
+        self.signal("CONT");
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.lock().unwrap().as_ref().expect("the server is not running").id()
+    }
+
+    fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.pid());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.dir().join(name)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
