@@ -34,10 +34,11 @@ fn many_threads_share_one_connection_over_tls_too() {
             let work = |thread: usize| {
                 let mut conn = mux.get()?;
                 for turn in 0..50 {
-                    echo(
-                        &mut conn,
-                        &format!("{thread}:{turn}").repeat(if turn == thread { 50_000 } else { 1 }),
-                    )?;
+                    echo(&mut conn, &format!("{thread}:{turn}"))?;
+                    if turn == thread {
+                        conn.set(thread, vec![0_u8; 200_000 + thread])?;
+                        assert_eq!(conn.strlen(thread)?, 200_000 + thread as u64);
+                    }
                     let mut pipeline =
                         if turn % 2 == 0 { Pipeline::new() } else { Pipeline::atomic() };
                     let sums = [pipeline.incr("shared"), pipeline.incr("shared")];

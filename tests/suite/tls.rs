@@ -138,9 +138,11 @@ fn a_tls_connection_splits() {
     let server = Server::with_tls(&pki, "");
     let (mut sender, mut receiver) =
         redial::dial(secure(&server, trusting(&pki))).unwrap().split().unwrap();
-    let text = |n: usize| n.to_string().repeat(n * 10);
+    // The replies are small: Redis 8.8 can drop a TLS client for which replies pile up.
     std::thread::scope(|threads| {
-        threads.spawn(move || (0..1000).for_each(|n| sender.send("ECHO", text(n)).unwrap()));
-        (0..1000).for_each(|n| assert_eq!(receiver.receive::<String>().unwrap(), text(n)));
+        threads.spawn(move || {
+            (1..1000).for_each(|n| sender.send("APPEND", ("key", vec![0_u8; n * 20])).unwrap())
+        });
+        (1..1000).for_each(|n| assert_eq!(receiver.receive::<usize>().unwrap(), n * (n + 1) * 10));
     });
 }

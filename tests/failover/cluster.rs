@@ -1,0 +1,314 @@
+//! A cluster that stays as it is.
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use redial::Address;
+use redial::commands::{ReadOptions, SortOptions, StreamPosition};
+use redial::prelude::*;
+use testbed::{Direction, Fault, Pki, Port, Proxy};
+
+use crate::support::*;
+
+pub fn seeds(servers: &testbed::Cluster, protocol: Protocol) -> Vec<Options> {
+    servers
+        .nodes
+        .iter()
+        .map(|node| Options::tcp("127.0.0.1", node.port()).protocol(protocol).client_name(TESTED))
+        .collect()
+}
+
+pub fn address(server: &Server) -> Address {
+    Address::tcp("127.0.0.1", server.port())
+}
+
+fn on_a_cluster(test: impl Fn(&testbed::Cluster, &Cluster)) {
+    let servers = testbed::Cluster::start();
+    for protocol in PROTOCOLS {
+        servers
+            .nodes
+            .iter()
+            .for_each(|node| drop((node.cli(&["FLUSHALL"]), node.cli(&["CONFIG", "RESETSTAT"]))));
+        test(&servers, &Cluster::new(seeds(&servers, protocol)).unwrap());
+    }
+}
+
+fn redirects(servers: &testbed::Cluster) -> Vec<String> {
+    servers.nodes.iter().filter_map(|node| node.info("errorstat_MOVED")).collect()
+}
+
+#[test]
+fn every_command_goes_straight_to_the_node_of_its_key() {
+    on_a_cluster(|servers, cluster| {
+        let mut conn = cluster.get().unwrap();
+        let odd = ["", "{}", "{}{a}", "a{b}{c}", "a{{b}}", "}{", "{é}"].map(String::from);
+        for key in (0..40).map(|n| format!("{{{n}}}")).chain(odd) {
+            conn.rpush(&key, [2, 1]).unwrap();
+            assert_eq!(
+                conn.eval::<u64>("return redis.call('LLEN', KEYS[1])", &key, "x").unwrap(),
+                2
+            );
+            assert_eq!(conn.sort::<i64>(&key, SortOptions::new()).unwrap(), [1, 2]);
+            assert!(conn.object_encoding(&key).unwrap().is_some());
+            assert!(conn.blpop::<String, i64>(&key, None).unwrap().is_some());
+            refused(
+                conn.xread::<String, ()>(
+                    [(&key, StreamPosition::Start)],
+                    ReadOptions::new().count(1),
+                ),
+                "WRONGTYPE",
+            );
+            refused(conn.zunion::<String>(&key), "WRONGTYPE");
+            let owner =
+                servers.nodes.iter().find(|node| node.try_cli(&["EXISTS", &key]).is_ok()).unwrap();
+            assert_eq!(cluster.primary_for(&key).unwrap(), address(owner));
+            assert_eq!(
+                redirects(servers).len(),
+                servers.nodes.iter().position(|node| node.port() == owner.port()).unwrap(),
+                "{key}"
+            );
+            servers.nodes.iter().for_each(|node| drop(node.cli(&["CONFIG", "RESETSTAT"])));
+        }
+        refused(conn.rename("a", "b"), "CROSSSLOT");
+        refused(conn.call::<()>("NOSUCH", "key"), "ERR");
+    });
+}
+
+#[test]
+fn the_server_finds_the_keys_of_a_command_that_we_do_not_know() {
+    let servers = testbed::Cluster::with(false, None, "rename-command INCRBY MODULE.ADD\n");
+    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    let mut pipeline = Pipeline::new();
+    (0..30).for_each(|key| _ = pipeline.call::<i64>("module.add", (key, key)));
+    assert_eq!(conn.run(&pipeline).unwrap().all::<i64>().unwrap(), Vec::from_iter(0..30));
+    assert_eq!(redirects(&servers), [""; 0]);
+}
+
+#[test]
+fn commands_on_many_keys_work_across_slots() {
+    on_a_cluster(|servers, cluster| {
+        let mut conn = cluster.get().unwrap();
+        let keys: Vec<_> = (0..200).map(|n| format!("{{{}}}{n}", n % 70)).collect();
+        conn.mset(keys.iter().zip(0..).collect::<ArgList>()).unwrap();
+        assert_eq!(
+            conn.mget((&keys, "missing", &keys[3])).unwrap(),
+            Vec::from_iter((0..200).map(Some).chain([None, Some(3)]))
+        );
+        assert_eq!(
+            [
+                conn.exists((&keys, "missing")).unwrap(),
+                conn.touch(&keys).unwrap(),
+                conn.dbsize().unwrap()
+            ],
+            [200; 3]
+        );
+
+        let all = BTreeSet::from_iter(keys.clone());
+        assert_eq!(BTreeSet::from_iter(conn.keys::<String>("*").unwrap()), all);
+        let scanned: Vec<String> =
+            conn.scan_iter(ScanOptions::new().count(7)).collect::<Result<_, _>>().unwrap();
+        assert_eq!((scanned.len(), BTreeSet::from_iter(scanned)), (200, all));
+
+        assert_eq!((conn.del(&keys[..50]).unwrap(), conn.unlink(&keys[..80]).unwrap()), (50, 30));
+        conn.flushdb().unwrap();
+        assert!(
+            servers.nodes.iter().all(|node| node.cli(&["DBSIZE"]) == "0")
+                && redirects(servers).is_empty()
+        );
+        fails(conn.call::<()>("MSET", ("a", 1, "b")), ErrorKind::Misuse);
+    });
+}
+
+#[test]
+fn scripts_and_functions_reach_every_primary() {
+    on_a_cluster(|servers, cluster| {
+        let (mut conn, script) = (cluster.get().unwrap(), Script::new("return KEYS[1]"));
+        script.load(&mut conn).unwrap();
+        assert_eq!(conn.script_exists([script.hash(), "no"]).unwrap(), [true, false]);
+        cluster.get_node(&address(&servers.nodes[1])).unwrap().script_flush().unwrap();
+        assert_eq!(conn.script_exists(script.hash()).unwrap(), [false]);
+        (0..9).for_each(|key| assert_eq!(script.call::<i64>(&mut conn, key, ()).unwrap(), key));
+
+        if Server::is_at_least(7, 0) {
+            conn.function_load_replace(
+                "#!lua name=lib\nredis.register_function('key', function(keys) return keys[1] end)",
+            )
+            .unwrap();
+            (0..9).for_each(|key| assert_eq!(conn.fcall::<i64>("key", key, ()).unwrap(), key));
+        }
+        let imitation = "redis.call('INCR', KEYS[1]) return redis.error_reply('TRYAGAIN made up')";
+        refused(conn.eval::<()>(imitation, "runs", ()), "TRYAGAIN");
+        assert_eq!(conn.get("runs").unwrap(), Some(1));
+    });
+}
+
+#[test]
+fn a_pipeline_is_written_to_every_node_first_and_answered_in_order() {
+    on_a_cluster(|servers, cluster| {
+        let (mut conn, mut pipeline) = (cluster.get().unwrap(), Pipeline::new());
+        let sums: Vec<_> = (0..1000).map(|n| pipeline.incr(n % 100)).collect();
+        let (all, wrong) = (pipeline.mget::<i64>([1, 2, 3]), pipeline.llen(7));
+        assert_eq!(refused(conn.run(&pipeline), "WRONGTYPE").position(), Some(1001));
+        let replies = conn.run(pipeline.allow_errors()).unwrap();
+        assert!(sums.iter().zip(0..).all(|(&sum, n)| replies.get(sum).unwrap() == 11 + n / 100));
+        assert!(replies.get(all).unwrap() == [Some(20); 3] && replies.get(wrong).is_err());
+
+        let lists = [0, 1, 2].map(|primary| servers.key_on(primary, "list"));
+        pipeline.clear();
+        lists.iter().for_each(|list| _ = pipeline.blpop::<String, i64>(list, None));
+        std::thread::scope(|threads| {
+            threads.spawn(|| conn.run(&pipeline).unwrap());
+            wait_until("all three block", || {
+                servers.nodes.iter().all(|node| node.info("blocked_clients").unwrap() == "1")
+            });
+            lists.iter().for_each(|list| _ = cluster.get().unwrap().rpush(list, 1).unwrap());
+        });
+    });
+}
+
+#[test]
+fn a_transaction_keeps_to_one_slot_and_nothing_else_changes_a_connection() {
+    on_a_cluster(|_, cluster| {
+        let (mut conn, mut pipeline) = (cluster.get().unwrap(), Pipeline::atomic());
+        pipeline.ping();
+        let sum = [pipeline.incr("{user}:a"), pipeline.incr("{user}:b")][1];
+        assert_eq!(conn.run(&pipeline).unwrap().get(sum).unwrap(), 1);
+        pipeline.incr("elsewhere");
+        assert_eq!(fails(conn.run(&pipeline), ErrorKind::Misuse).position(), Some(3));
+
+        fails(conn.transaction(["a", "b"], |_, _| Ok(())), ErrorKind::Misuse);
+        fails(
+            conn.transaction("{user}:a", |_, writes| Ok(writes.incr("elsewhere"))),
+            ErrorKind::Misuse,
+        );
+        fails(
+            conn.transaction("{user}:a", |conn, _| conn.get::<i64>("elsewhere")),
+            ErrorKind::Misuse,
+        );
+        for name in ["MULTI", "READONLY", "ASKING", "RESET", "WATCH", "SELECT", "WAIT"] {
+            fails(conn.call::<Value>(name, ()), ErrorKind::Misuse);
+        }
+        assert_eq!(conn.mget(["{user}:a", "elsewhere"]).unwrap(), [Some(1), None]);
+    });
+}
+
+#[test]
+fn any_live_seed_will_do_and_a_wrong_one_says_why() {
+    let (servers, dead, silent) = (testbed::Cluster::start(), Port::reserve(), Peer::answering(""));
+    let seeds = [dead.number(), silent.port(), servers.nodes[2].port()]
+        .map(|port| Options::tcp("127.0.0.1", port));
+    let cluster = Cluster::new(&seeds).unwrap();
+    assert_eq!(
+        BTreeSet::from_iter(promptly(|| cluster.primaries()).unwrap()),
+        servers.nodes.iter().map(address).collect()
+    );
+    assert_eq!(cluster.stats().len(), 3);
+    let mut conn = cluster.get().unwrap();
+    cluster.close();
+    fails(conn.incr("n"), ErrorKind::Closed);
+
+    let single = Server::start();
+    says(&Cluster::new([single.url()]).unwrap().get().unwrap_err(), "cluster support disabled");
+    fails(Cluster::new([&seeds[0]]).unwrap().get(), ErrorKind::Io);
+    fails(Cluster::new([""; 0]), ErrorKind::Config);
+    fails(Cluster::new(["redis://:one@a", "redis://:two@b"]), ErrorKind::Config);
+}
+
+#[test]
+fn announced_names_tls_and_a_password_work() {
+    let pki = Pki::generate();
+    let names = "cluster-announce-hostname localhost\ncluster-preferred-endpoint-type hostname\n";
+    let servers = testbed::Cluster::with(
+        false,
+        Some(&pki),
+        &format!("requirepass secret\n{}", if Server::is_at_least(7, 0) { names } else { "" }),
+    );
+    let seed = Options::tcp("127.0.0.1", servers.nodes[0].tls_port())
+        .tls(Tls::new().root_pem(pki.root_pem()));
+    refused(Cluster::new([seed.clone().password("wrong")]).unwrap().get(), "WRONGPASS");
+
+    let cluster = Cluster::new([seed.password("secret")]).unwrap();
+    (0..9).for_each(|key| assert_eq!(cluster.get().unwrap().incr(key).unwrap(), 1));
+    let is_named = |address: &Address| address.to_string().starts_with("localhost:");
+    assert_eq!(cluster.primaries().unwrap().iter().all(is_named), Server::is_at_least(7, 0));
+}
+
+#[test]
+fn mapped_addresses_are_dialed_and_a_lost_reply_repeats_only_a_read() {
+    on_a_cluster(|servers, _| {
+        let (proxy, hidden) = (Proxy::to(servers.nodes[1].port()), address(&servers.nodes[1]));
+        let through = Address::tcp("127.0.0.1", proxy.port());
+        let nat = move |announced| if announced == hidden { through.clone() } else { announced };
+        let mut conn = Cluster::builder([servers.nodes[0].url()])
+            .map_address(nat)
+            .build()
+            .unwrap()
+            .get()
+            .unwrap();
+        let key = servers.key_on(1, "n");
+        let mut atomic = Pipeline::atomic();
+        atomic.incr(&key);
+        conn.run(&atomic).unwrap();
+
+        proxy.arm(Fault::Cut, Direction::ToClient, 0);
+        assert!(fails(conn.run(&atomic), ErrorKind::Io).outcome_unknown());
+        assert_eq!(conn.get(&key).unwrap(), Some(2));
+        proxy.arm(Fault::Cut, Direction::ToClient, 0);
+        assert!(fails(conn.incr(&key), ErrorKind::Io).outcome_unknown());
+        assert_eq!(conn.get(&key).unwrap(), Some(3));
+        proxy.arm(Fault::Cut, Direction::ToClient, 0);
+        assert_eq!(conn.get(&key).unwrap(), Some(3));
+    });
+}
+
+#[test]
+fn reads_go_to_replicas_only_when_asked() {
+    let servers = testbed::Cluster::with_replicas();
+    let gets = |nodes: &[Server]| nodes.iter().map(|node| node.calls("get")).sum::<u64>();
+    let cluster = Cluster::builder(servers.urls()).read_from_replicas(true).build().unwrap();
+    wait_until("the replicas are listed", || cluster.replicas().unwrap().len() == 3);
+
+    Cluster::new(servers.urls()).unwrap().get().unwrap().get::<i64>("n").unwrap();
+    assert_eq!((gets(&servers.nodes[..3]), gets(&servers.nodes[3..])), (1, 0));
+    let mut conn = cluster.get().unwrap();
+    conn.incr("n").unwrap();
+    wait_until("a replica has it", || conn.get("n").unwrap() == Some(1));
+    assert!(
+        gets(&servers.nodes[..3]) == 1
+            && gets(&servers.nodes[3..]) > 0
+            && redirects(&servers).is_empty()
+    );
+
+    servers.nodes[3..].iter().for_each(Server::kill);
+    assert_eq!(conn.get("n").unwrap(), Some(1));
+}
+
+/// A node that claims every slot under no host name, and answers the rest with `answer(port)`.
+fn lone_node(answer: fn(u16) -> String) -> Peer {
+    Peer::new(move |mut stream| {
+        let (port, mut request) = (stream.local_addr()?.port(), [0; 512]);
+        while let count @ 1.. = stream.read(&mut request)? {
+            let slots = format!("*1\r\n*3\r\n:0\r\n:16383\r\n*2\r\n$0\r\n\r\n:{port}\r\n");
+            stream.write_all(
+                if request[..count].ends_with(b"SLOTS\r\n") { slots } else { answer(port) }
+                    .as_bytes(),
+            )?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn endless_redirects_and_refusals_are_bounded() {
+    let circles: [fn(u16) -> String; 2] =
+        [|port| format!("-MOVED 1 :{port}\r\n"), |port| format!("-MOVED 1 ?:{port}\r\n")];
+    for circle in circles.map(lone_node) {
+        let mut conn = Cluster::new([scripted(&circle).timeout(None)]).unwrap().get().unwrap();
+        let error = fails(conn.incr("n"), ErrorKind::Unavailable);
+        assert!(error.to_string().contains("MOVED") && !error.outcome_unknown());
+    }
+    let down = lone_node(|_| "-CLUSTERDOWN The cluster is down\r\n".into());
+    let mut conn = Cluster::new([scripted(&down)]).unwrap().get().unwrap();
+    fails(promptly(|| conn.with_timeout(Duration::from_millis(300)).incr("n")), ErrorKind::Timeout);
+}

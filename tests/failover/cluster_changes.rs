@@ -1,0 +1,190 @@
+//! A cluster whose slots move and whose nodes fail.
+
+use std::time::Duration;
+
+use redial::prelude::*;
+
+use crate::cluster::{address, seeds};
+use crate::counters::{Writes, count_during};
+use crate::support::*;
+
+fn keys(servers: &testbed::Cluster) -> Vec<String> {
+    (0..6).map(|n| servers.key_on(n % 3, &format!("counter{n}:"))).collect()
+}
+
+fn wait_for_promotion(replica: &Server) {
+    wait_until("the replica is promoted", || replica.info("role").unwrap() == "master");
+}
+
+#[test]
+fn a_resharding_costs_no_error_and_no_increment() {
+    let mut servers = testbed::Cluster::start();
+    servers.add_node();
+    let keys = keys(&servers);
+    for protocol in PROTOCOLS {
+        let cluster = Cluster::new(seeds(&servers, protocol)).unwrap();
+        cluster.get().unwrap().flushall().unwrap();
+        let errors = count_during(&cluster, &keys, Writes::Kept, |counters| {
+            for (index, key) in keys.iter().enumerate().take(3) {
+                let slot = servers.slot(key);
+                for (from, to) in [(index, 3), (3, index)] {
+                    servers.begin_move(slot, from, to);
+                    counters.wait_for_progress();
+                    servers.move_key(key, from, to);
+                    counters.wait_for_progress();
+                    servers.finish_move(slot, from, to);
+                    counters.wait_for_progress();
+                }
+            }
+        });
+        assert!(errors.is_empty(), "{errors:?}");
+        wait_until("the node without slots is dropped", || cluster.primaries().unwrap().len() == 3);
+        assert!(!cluster.stats().contains_key(&address(&servers.nodes[3])));
+        wait_until("its connections are closed", || servers.nodes[3].clients(TESTED).is_empty());
+    }
+}
+
+#[test]
+fn keys_on_both_sides_of_a_moving_slot_are_followed_in_order() {
+    let servers = testbed::Cluster::start();
+    let tag = servers.key_on(0, "tag");
+    let [moved, staying] = ["moved", "staying"].map(|name| format!("{{{tag}}}{name}"));
+    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    conn.mset([(&moved, 10), (&staying, 20)]).unwrap();
+    servers.begin_move(servers.slot(&tag), 0, 1);
+    servers.move_key(&moved, 0, 1);
+
+    let mut pipeline = Pipeline::new();
+    [&moved, &staying, &moved, &staying].iter().for_each(|key| _ = pipeline.incr(key));
+    assert_eq!(conn.run(&pipeline).unwrap().all::<i64>().unwrap(), [11, 21, 12, 22]);
+
+    // It can't be sent again without running after the write behind it.
+    pipeline.clear();
+    pipeline.mget::<i64>([&moved, &staying]);
+    pipeline.incr(&staying);
+    assert_eq!(fails(conn.run(&pipeline), ErrorKind::Server).position(), Some(0));
+
+    std::thread::scope(|threads| {
+        let both = threads.spawn(|| conn.transaction(&moved, |conn, _| conn.get::<i64>(&staying)));
+        wait_until("it has been put off", || servers.nodes[1].calls("unwatch") > 1);
+        servers.finish_move(servers.slot(&tag), 0, 1);
+        assert_eq!(both.join().unwrap().unwrap().0, Some(23));
+    });
+}
+
+#[test]
+fn many_threads_that_notice_a_change_refresh_once() {
+    let servers = testbed::Cluster::start();
+    let (cluster, key) = (Cluster::new(servers.urls()).unwrap(), servers.key_on(0, "n"));
+    let lookups = || {
+        servers
+            .nodes
+            .iter()
+            .map(|node| node.calls("cluster|slots") + node.calls("cluster"))
+            .sum::<u64>()
+    };
+    let together = || {
+        std::thread::scope(|threads| {
+            (0..32).for_each(|_| _ = threads.spawn(|| cluster.get().unwrap().incr(&key).unwrap()))
+        })
+    };
+
+    let before = lookups();
+    together();
+    assert_eq!(lookups() - before, 1);
+    servers.move_slot(servers.slot(&key), 0, 1);
+    let before = lookups();
+    together();
+    assert!(lookups() - before < 8);
+    wait_until("it knows the new owner", || {
+        cluster.primary_for(&key).unwrap() == address(&servers.nodes[1])
+    });
+}
+
+#[test]
+fn a_manual_failover_costs_no_error_and_no_increment() {
+    let servers = testbed::Cluster::with_replicas();
+    for (protocol, promoted) in PROTOCOLS.into_iter().zip([3, 0]) {
+        let cluster = Cluster::new(seeds(&servers, protocol)).unwrap();
+        cluster.get().unwrap().flushall().unwrap();
+        let errors = count_during(&cluster, &keys(&servers), Writes::Kept, |_| {
+            servers.nodes[promoted].cli(&["CLUSTER", "FAILOVER"]);
+            wait_for_promotion(&servers.nodes[promoted]);
+            servers.wait_until_whole();
+        });
+        assert!(errors.is_empty(), "{errors:?}");
+    }
+}
+
+#[test]
+fn threads_recover_from_a_killed_primary() {
+    let servers = testbed::Cluster::with_replicas();
+    let cluster = Cluster::new(seeds(&servers, Protocol::Resp2)).unwrap();
+    let errors = count_during(&cluster, &keys(&servers), Writes::MayBeLost, |_| {
+        servers.nodes[0].kill();
+        wait_for_promotion(&servers.nodes[3]);
+    });
+    // Only a write that was on its way to that node fails.
+    assert!(errors.len() <= 2 && errors.iter().all(redial::Error::outcome_unknown), "{errors:?}");
+}
+
+#[test]
+fn threads_recover_from_a_frozen_primary() {
+    let servers = testbed::Cluster::with_replicas();
+    let impatient = seeds(&servers, Protocol::Resp3)
+        .into_iter()
+        .map(|seed| seed.timeout(Duration::from_secs(1)));
+    let cluster = Cluster::new(impatient).unwrap();
+    let errors = count_during(&cluster, &keys(&servers), Writes::MayBeLost, |counters| {
+        servers.nodes[0].freeze();
+        wait_for_promotion(&servers.nodes[3]);
+        counters.wait_for_progress();
+        servers.nodes[0].thaw();
+    });
+    assert!(errors.iter().any(redial::Error::is_timeout), "{errors:?}");
+}
+
+#[test]
+fn threads_recover_from_a_restart_of_everything() {
+    let servers = testbed::Cluster::with(false, None, "appendonly yes\nappendfsync no\n");
+    let cluster = Cluster::new(seeds(&servers, Protocol::Resp2)).unwrap();
+    count_during(&cluster, &keys(&servers), Writes::Kept, |_| {
+        servers.nodes.iter().for_each(Server::kill);
+        servers.nodes.iter().for_each(Server::restart);
+    });
+}
+
+#[test]
+fn a_subscriber_follows_its_channels() {
+    let servers = testbed::Cluster::with_replicas();
+    let [moving, staying] = [0, 2].map(|primary| servers.key_on(primary, "channel"));
+    let cluster = Cluster::new(seeds(&servers, Protocol::Resp3)).unwrap();
+    let (mut subscriber, mut conn) = (cluster.subscriber().unwrap(), cluster.get().unwrap());
+    let mut next = move |subscriber: &mut Subscriber, channel: &str| {
+        if channel == "plain" {
+            conn.publish(channel, "hello")
+        } else {
+            conn.spublish(channel, "hello")
+        }
+        .unwrap();
+        let event = subscriber.recv_timeout(PATIENCE).unwrap().unwrap();
+        assert!(
+            matches!(&event, Event::Message(message) if message.channel() == channel.as_bytes()),
+            "{event:?}"
+        );
+    };
+    subscriber.subscribe("plain").unwrap();
+    next(&mut subscriber, "plain");
+    if !Server::is_at_least(7, 0) {
+        return;
+    }
+    subscriber.unsubscribe("plain").and(subscriber.ssubscribe([&moving, &staying])).unwrap();
+    let changes: [&dyn Fn(); 2] =
+        [&|| servers.move_slot(servers.slot(&moving), 0, 1), &|| servers.nodes[1].kill()];
+    for change in changes {
+        change();
+        assert_eq!(subscriber.recv_timeout(PATIENCE).unwrap(), Some(Event::Reconnected));
+        next(&mut subscriber, &moving);
+        next(&mut subscriber, &staying);
+    }
+}

@@ -1,0 +1,11 @@
+//! Redis Cluster and Sentinel, on real processes. They have a test process to themselves, as a
+//! busy machine would make the servers think that others have failed.
+
+#[allow(dead_code, reason = "the main suite uses the rest")]
+#[path = "../suite/support.rs"]
+mod support;
+
+mod cluster;
+mod cluster_changes;
+mod counters;
+mod sentinel;
