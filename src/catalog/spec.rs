@@ -14,6 +14,7 @@ pub(crate) struct Spec {
     /// Running it twice does no harm.
     pub read_only: bool,
     /// An argument may be a password.
+    #[cfg_attr(not(feature = "tracing"), allow(dead_code))]
     pub secret: bool,
     /// It runs users' code, which can make up any error.
     pub is_script: bool,

@@ -26,21 +26,18 @@ fn failed_dials_are_tried_again_up_to_the_limit() {
 
 #[test]
 fn a_server_that_is_loading_is_waited_for() {
-    both_with(
-        "key-load-delay 2000\nloading-process-events-interval-bytes 1024\nrdbcompression no\n",
-        |redis| {
-            redis.cli("DEBUG POPULATE 300 key 1100");
-            redis.cli("SAVE");
-            let pool = redis.pool_of_one();
-            let mut reloader = redis.conn();
-            reloader.send("DEBUG", "RELOAD").and_then(|()| reloader.flush()).unwrap();
-            wait_until("it loads", || redis.server.info("loading").as_deref() == Some("1"));
+    both_with("key-load-delay 4000\nrdbcompression no\n", |redis| {
+        redis.cli("DEBUG POPULATE 300 key 100000");
+        redis.cli("SAVE");
+        let pool = redis.pool_of_one();
+        let mut reloader = redis.conn();
+        reloader.send("DEBUG", "RELOAD").and_then(|()| reloader.flush()).unwrap();
+        wait_until("it loads", || redis.server.info("loading").as_deref() == Some("1"));
 
-            let sum =
-                Retry::new().attempts(999).backoff(BRIEF, BRIEF).run(&pool, |conn| conn.incr("n"));
-            assert!(sum.unwrap() == 1 && redis.server.info("errorstat_LOADING").is_some());
-        },
-    );
+        let sum =
+            Retry::new().attempts(999).backoff(BRIEF, BRIEF).run(&pool, |conn| conn.incr("n"));
+        assert!(sum.unwrap() == 1 && redis.server.info("errorstat_LOADING").is_some());
+    });
 }
 
 #[test]

@@ -1,0 +1,45 @@
+//! The workloads, as each Rust client does them.
+
+mod floor;
+mod ours;
+mod redis_crate;
+
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::data::VALUE;
+
+const CONNECTIONS: usize = 8;
+
+/// `calls` is the number of threads, for a workload of many.
+pub fn run(client: &str, workload: &str, port: u16, calls: usize) -> Result {
+    let url = format!("redis://127.0.0.1:{port}");
+    match (client, workload) {
+        ("floor", _) => floor::run(workload, port, calls),
+        ("redial", "cluster") => {
+            ours::run(redial::Cluster::new([url])?.get()?, "pipeline-get", calls)
+        }
+        ("redial", _) => ours::run(redial::dial(url)?, workload, calls),
+        ("redial Pool", _) => ours::pool(&url, calls),
+        ("redial Mux", _) => ours::mux(&url, calls),
+        ("redis", "cluster") => redis_crate::cluster(&url, calls),
+        ("redis", _) => redis_crate::run(&url, workload, calls),
+        ("r2d2", _) => redis_crate::pool(&url, true, calls),
+        ("r2d2 without PING", _) => redis_crate::pool(&url, false, calls),
+        ("redis async", _) => redis_crate::multiplexed(&url, calls),
+        _ => Err(format!("no client `{client}`").into()),
+    }
+}
+
+fn all_right(values: &[String], count: usize) -> bool {
+    values.len() == count && values[0] == VALUE && values[count - 1] == VALUE
+}
+
+fn checked(value: Option<String>, waited: Duration) -> Result<Duration> {
+    if value.as_deref() == Some(VALUE) { Ok(waited) } else { Err("a wrong result".into()) }
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let began = Instant::now();
+    (work(), began.elapsed())
+}

@@ -1,0 +1,59 @@
+//! redial, with its default options.
+
+use std::collections::HashMap;
+
+use redial::prelude::*;
+
+use super::{CONNECTIONS, all_right, checked, timed};
+use crate::data::{self, VALUE};
+use crate::{Result, measure};
+
+pub fn run(mut conn: impl Client, workload: &str, calls: usize) -> Result {
+    let keys = data::keys();
+    match (workload, data::elements(workload), data::mebibytes(workload)) {
+        ("get", ..) => {
+            measure::calls(calls, || Ok(conn.get::<String>(&keys[0])?.as_deref() == Some(VALUE)))
+        }
+        ("pipeline-get", ..) => measure::calls(calls, || {
+            let mut pipeline = Pipeline::new();
+            keys.iter().for_each(|key| _ = pipeline.get::<String>(key));
+            Ok(all_right(&conn.run(&pipeline)?.all()?, 1000))
+        }),
+        ("pipeline-set", ..) => measure::calls(calls, || {
+            let mut pipeline = Pipeline::new();
+            keys.iter().for_each(|key| _ = pipeline.set(key, VALUE));
+            Ok(conn.run(&pipeline)?.len() == 1000)
+        }),
+        ("hgetall-100", ..) => measure::calls(calls, || {
+            let hash: HashMap<String, String> = conn.hgetall(workload)?;
+            Ok(hash.len() == 100 && hash[&keys[0]] == VALUE)
+        }),
+        ("set-1mib", _, Some(size)) => {
+            let value = vec![b'x'; size];
+            measure::calls(calls, || Ok(conn.set(workload, &value).map(|()| true)?))
+        }
+        (_, Some(count), _) => {
+            measure::calls(calls, || Ok(all_right(&conn.lrange(workload, 0, -1)?, count)))
+        }
+        (_, _, Some(size)) => measure::calls(calls, || {
+            Ok(conn.get::<Vec<u8>>(workload)?.is_some_and(|value| value.len() == size))
+        }),
+        _ => Err(format!("no workload `{workload}`").into()),
+    }
+}
+
+pub fn pool(url: &str, threads: usize) -> Result {
+    let (pool, keys) = (Pool::builder(url).max_active(CONNECTIONS).build()?, data::keys());
+    measure::threads(threads, || {
+        let (conn, waited) = timed(|| pool.get());
+        checked(conn?.get(&keys[0])?, waited)
+    })
+}
+
+pub fn mux(url: &str, threads: usize) -> Result {
+    let (mux, keys) = (Mux::new(url)?, data::keys());
+    measure::threads(threads, || {
+        let (value, waited) = timed(|| mux.get()?.get(&keys[0]));
+        checked(value?, waited)
+    })
+}

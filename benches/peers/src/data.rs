@@ -1,0 +1,34 @@
+//! What is in the server. The C and Go clients expect the same.
+
+use redial::prelude::*;
+
+pub const VALUE: &str = "value:0123456789";
+pub const MIB: usize = 1 << 20;
+
+/// A thousand keys of 16 bytes.
+pub fn keys() -> Vec<String> {
+    (0..1000).map(|n| format!("key:{n:012}")).collect()
+}
+
+/// The size of the value that a workload such as `get-32mib` reads or writes.
+pub fn mebibytes(workload: &str) -> Option<usize> {
+    Some(workload.split_once('-')?.1.strip_suffix("mib")?.parse::<usize>().ok()? * MIB)
+}
+
+/// The length of the list that a workload such as `lrange-1000` reads.
+pub fn elements(workload: &str) -> Option<usize> {
+    workload.strip_prefix("lrange-")?.parse().ok()
+}
+
+/// A workload's own key has its name.
+pub fn prepare(conn: &mut impl Client, workload: &str) -> redial::Result<()> {
+    conn.flushall()?;
+    let entries: Vec<_> = keys().into_iter().map(|key| (key, VALUE)).collect();
+    conn.mset(&entries)?;
+    conn.hset("hgetall-100", &entries[..100])?;
+    if let Some(size) = mebibytes(workload) {
+        conn.set(workload, vec![b'x'; size])?;
+    }
+    (0..elements(workload).unwrap_or(0) / 1000)
+        .try_for_each(|_| conn.rpush(workload, [VALUE; 1000]).map(drop))
+}

@@ -1,0 +1,124 @@
+//! Runs each client on each workload, in interleaved rounds.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::process::{Command, Stdio};
+
+use testbed::Server;
+
+use crate::{Result, data};
+
+const ALONE: &[&str] = &["redial", "floor", "redis", "redigo", "hiredis"];
+const SCALING: &[&str] = &["redial", "floor"];
+const POOLS: &[&str] = &["redial Pool", "r2d2", "r2d2 without PING", "redigo"];
+const SHARING: &[&str] =
+    &["redial Pool", "redial Mux", "r2d2", "r2d2 without PING", "redigo", "redis async"];
+
+/// The name, the title, the clients, and how many calls or threads.
+const WORKLOADS: [(&str, &str, &[&str], usize); 14] = [
+    ("get", "GET", ALONE, 50_000),
+    ("pipeline-get", "Pipeline of 1,000 GETs", ALONE, 1000),
+    ("pipeline-set", "Pipeline of 1,000 SETs", ALONE, 1000),
+    ("lrange-1000", "LRANGE of 1,000", ALONE, 3000),
+    ("hgetall-100", "HGETALL of 100 into a map", ALONE, 8000),
+    ("get-1mib", "GET of 1 MiB", ALONE, 1000),
+    ("set-1mib", "SET of 1 MiB", ALONE, 1000),
+    ("get-32mib", "GET of 32 MiB", ALONE, 9),
+    ("cluster", "Pipeline of 1,000 GETs on 3 nodes", &["redial", "redis"], 500),
+    ("lrange-100000", "LRANGE of 100,000", SCALING, 30),
+    ("lrange-1000000", "LRANGE of 1,000,000", SCALING, 5),
+    ("get-320mib", "GET of 320 MiB", SCALING, 2),
+    ("threads-8", "8 threads", POOLS, 8),
+    ("threads-64", "64 threads", SHARING, 64),
+];
+
+pub struct Row {
+    pub title: &'static str,
+    pub clients: &'static [&'static str],
+    /// For each client and figure, one sample from each round, in ascending order.
+    samples: BTreeMap<(&'static str, String), Vec<f64>>,
+}
+
+impl Row {
+    fn samples(&self, client: &'static str, figure: &str) -> Option<&[f64]> {
+        self.samples.get(&(client, figure.to_owned())).map(Vec::as_slice)
+    }
+
+    pub fn median(&self, client: &'static str, figure: &str) -> Option<f64> {
+        self.samples(client, figure).map(|samples| samples[samples.len() / 2])
+    }
+
+    /// Half the range, as a percentage of the median.
+    pub fn spread(&self, client: &'static str, figure: &str) -> Option<f64> {
+        let samples = self.samples(client, figure)?;
+        Some((samples.last()? - samples.first()?) / self.median(client, figure)? * 50.0)
+    }
+}
+
+pub fn run(filter: &str) -> Result<Vec<Row>> {
+    let rounds = env::var("ROUNDS").map_or(Ok(5), |rounds| rounds.parse())?;
+    let mut rows = Vec::new();
+    for (workload, title, clients, calls) in
+        WORKLOADS.into_iter().filter(|(name, ..)| name.contains(filter))
+    {
+        eprintln!("measuring {workload}");
+        let servers = start_servers(workload)?;
+        // The server has the first core. A lone GET shares it, as waking another core costs more
+        // than the call. Threads go wherever the system puts them.
+        let core =
+            (!workload.starts_with("threads")).then_some(if workload == "get" { "0" } else { "1" });
+        for server in servers.iter().filter(|_| core.is_some()) {
+            Command::new("taskset")
+                .args(["-a", "-p", "-c", "0", &server.pid().to_string()])
+                .output()?;
+        }
+        let mut row = Row { title, clients, samples: BTreeMap::new() };
+        for round in 0..rounds {
+            for &client in clients.iter().cycle().skip(round).take(clients.len()) {
+                for (figure, value) in measure(client, workload, servers[0].port(), calls, core)? {
+                    row.samples.entry((client, figure)).or_default().push(value);
+                }
+            }
+        }
+        row.samples.values_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+fn start_servers(workload: &str) -> Result<Vec<Server>> {
+    if workload == "cluster" {
+        let cluster = testbed::Cluster::start();
+        data::prepare(&mut redial::Cluster::new(cluster.urls())?.get()?, workload)?;
+        return Ok(cluster.nodes);
+    }
+    let server = Server::start();
+    data::prepare(&mut redial::dial(server.url())?, workload)?;
+    Ok(vec![server])
+}
+
+fn measure(
+    client: &str,
+    workload: &str,
+    port: u16,
+    calls: usize,
+    core: Option<&str>,
+) -> Result<Vec<(String, f64)>> {
+    let mut command = Command::new(if core.is_some() { "taskset" } else { "env" });
+    command.args(core.iter().flat_map(|core| ["-c", core]));
+    match client {
+        "hiredis" | "redigo" => command.arg(env::current_exe()?.with_file_name(client)),
+        _ => command.arg(env::current_exe()?).args(["measure", client]),
+    };
+    let output = command
+        .args([workload, &port.to_string(), &calls.to_string()])
+        .stderr(Stdio::inherit())
+        .output()?;
+    if !output.status.success() {
+        return Err(format!("{client} failed at {workload}").into());
+    }
+    let figure = |line: &str| {
+        line.split_once(' ').and_then(|(name, value)| Some((name.to_owned(), value.parse().ok()?)))
+    };
+    Ok(String::from_utf8(output.stdout)?.lines().filter_map(figure).collect())
+}
