@@ -19,7 +19,7 @@ pub(crate) enum Large {
 
 /// Appends a command to `buffer`, and tells whether it skipped a large argument. After a failure
 /// or a panic the caller must drop what was appended.
-#[inline]
+#[inline(always)]
 pub(crate) fn write_command(
     buffer: &mut Vec<u8>,
     name: &str,
@@ -71,18 +71,19 @@ fn count_changed() -> Error {
     Error::misuse("the number of arguments changed when they were written a second time")
 }
 
-#[inline]
+#[inline(always)]
 fn push_header(buffer: &mut Vec<u8>, marker: u8, length: usize) {
-    let digit = |n: usize| b'0' + n as u8;
+    // Made in a register: bytes that are stored singly and loaded together stall the processor.
+    let line = |text: u32| (u32::from(marker) | text << 8).to_le_bytes();
+    let digit = |n: usize| u32::from(b'0') + n as u32;
     match length {
-        0..=9 => buffer.extend_from_slice(&[marker, digit(length), b'\r', b'\n']),
-        10..=99 => buffer.extend_from_slice(&[
-            marker,
-            digit(length / 10),
-            digit(length % 10),
-            b'\r',
-            b'\n',
-        ]),
+        0..=9 => buffer.extend_from_slice(&line(digit(length) | 0x0a_0d_00)),
+        10..=99 => {
+            buffer.extend_from_slice(&line(
+                digit(length / 10) | digit(length % 10) << 8 | 0x0d_00_00,
+            ));
+            buffer.push(b'\n');
+        }
         _ => {
             buffer.push(marker);
             buffer.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
@@ -91,7 +92,7 @@ fn push_header(buffer: &mut Vec<u8>, marker: u8, length: usize) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn push_bulk(buffer: &mut Vec<u8>, bytes: &[u8]) {
     push_header(buffer, b'$', bytes.len());
     buffer.extend_from_slice(bytes);

@@ -38,7 +38,7 @@ impl Batch {
     }
 
     /// Adds a command that gets exactly one reply, or nothing if that fails.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, name: &str, args: &(impl Args + ?Sized)) -> Result<Command> {
         let start = self.end();
         self.bytes.truncate(start);

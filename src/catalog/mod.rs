@@ -32,10 +32,16 @@ pub(crate) struct Command {
 
 impl Command {
     /// Looks up the command that is called `name` and is encoded as `encoded`.
-    #[inline]
+    #[inline(always)]
     pub fn identify(name: &str, encoded: &[u8]) -> Result<Self> {
         match table::find(name.as_bytes(), None) {
             Some(spec) if spec.is_simple() => Ok(Self { spec, block_millis: 0 }),
+            found => Self::identify_closely(found, name, encoded),
+        }
+    }
+
+    fn identify_closely(found: Option<&'static Spec>, name: &str, encoded: &[u8]) -> Result<Self> {
+        match found {
             Some(spec) => Ok(Self::with_arguments(spec, Words::new(encoded))),
             // A server compares names as C strings, so it may see a known name in an odd one.
             None if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) => {

@@ -200,7 +200,7 @@ fn first_place(name: &[u8], subcommand: Option<&[u8]>) -> usize {
 }
 
 /// Finds a command, in any letter case.
-#[inline]
+#[inline(always)]
 pub(super) fn find(name: &[u8], subcommand: Option<&[u8]>) -> Option<&'static Spec> {
     let same = |ours: &[u8], theirs: &[u8]| {
         ours.len() == theirs.len()

@@ -234,27 +234,23 @@ impl Link {
     }
 
     /// Reads from the stream at most once, and tells whether that completed a reply.
-    #[inline]
+    #[inline(always)]
     pub fn read_some(&mut self, frame: &mut Frame, pushes: Pushes) -> Result<bool> {
-        if self.stream.buffer().is_empty()
-            && let Some(gap) = self.parser.large_gap(frame)
-        {
-            // A `BufReader` lets a read as large as its buffer go straight through.
-            return match self.stream.read(gap)? {
-                0 => Err(hung_up()),
-                count => {
-                    self.parser.advance(count);
-                    Ok(false)
-                }
-            };
+        if !self.has_buffered() {
+            self.fill(frame)?;
         }
-        let input = self.stream.fill_buf()?;
-        if input.is_empty() {
-            return Err(hung_up());
-        }
-        let (used, whole) = self.parser.feed(input, frame, pushes)?;
+        let (used, whole) = self.parser.feed(self.stream.buffer(), frame, pushes)?;
         self.stream.consume(used);
         Ok(whole)
+    }
+
+    fn fill(&mut self, frame: &mut Frame) -> Result<()> {
+        let count = match self.parser.large_gap(frame) {
+            // A `BufReader` lets a read as large as its buffer go straight through.
+            Some(gap) => self.stream.read(gap).inspect(|&count| self.parser.advance(count))?,
+            None => self.stream.fill_buf()?.len(),
+        };
+        if count == 0 { Err(hung_up()) } else { Ok(()) }
     }
 
     /// Whether bytes have been read from the stream and not yet parsed.

@@ -1,5 +1,6 @@
 //! One thread's handle on a `Mux`, which picks the shared connection or the pool for each call.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::{fmt, mem};
@@ -14,9 +15,15 @@ use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::Frame;
+use crate::sync::lock;
 
 /// How many connections a call may find ended before it has been sent.
 const MOST_LINES: usize = 4;
+
+thread_local! {
+    /// The buffers of this thread's last handle, as many callers take a new one for each call.
+    static SPARE: Cell<Option<(Batch, Parcel)>> = const { Cell::new(None) };
+}
 
 /// What [`Mux::get`](crate::Mux::get) returns. It is a [`Client`], and stays usable after any error.
 pub struct MuxConn {
@@ -28,12 +35,9 @@ pub struct MuxConn {
 
 impl MuxConn {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self {
-            shared,
-            mailbox: Mailbox::default(),
-            command: Batch::default(),
-            parcel: Parcel::default(),
-        }
+        let spare = SPARE.try_with(Cell::take).ok().flatten();
+        let (command, parcel) = spare.unwrap_or_default();
+        Self { shared, mailbox: Mailbox::default(), command, parcel }
     }
 
     fn start(&self, limits: &Limits) -> Result<Wait> {
@@ -50,7 +54,7 @@ impl MuxConn {
         spare.frame.clear();
         spare.roots.clear();
         // A panic in the last call may have left its verdict.
-        crate::sync::lock(&self.mailbox).take();
+        lock(&self.mailbox).take();
         let mut lines = 0;
         loop {
             let line = self.shared.line(wait)?;
@@ -86,6 +90,16 @@ impl MuxConn {
             return Err(Error::from(refusal).during("MULTI"));
         }
         Ok(run(batch.bytes(), batch.len())?.0)
+    }
+}
+
+impl Drop for MuxConn {
+    fn drop(&mut self) {
+        self.parcel.frame.clear();
+        self.command.recycle();
+        let _ = SPARE.try_with(|spare| {
+            spare.set(Some((mem::take(&mut self.command), mem::take(&mut self.parcel))))
+        });
     }
 }
 

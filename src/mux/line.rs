@@ -44,7 +44,6 @@ struct Writer {
 struct Reader {
     link: Link,
     parcel: Parcel,
-    answered: Vec<Thread>,
 }
 
 type Guard<'a> = MutexGuard<'a, State>;
@@ -55,7 +54,7 @@ impl Line {
         let interrupter = reading.interrupter();
         let writer =
             Writer { link: writing, bytes: Vec::new(), written: 0, thrift: Thrift::default() };
-        let reader = Reader { link: reading, parcel: Parcel::default(), answered: Vec::new() };
+        let reader = Reader { link: reading, parcel: Parcel::default() };
         let state = State {
             traffic: Traffic::default(),
             writer: Some(writer.into()),
@@ -150,7 +149,7 @@ impl Line {
     /// Reads until something has been delivered and nothing more has arrived.
     fn read<'a>(&'a self, mut state: Guard<'a>, mut reader: Box<Reader>, wait: &Wait) -> Guard<'a> {
         reader.link.wire().limit(wait);
-        let mut has_delivered = false;
+        let (me, mut answered, mut has_delivered) = (thread::current().id(), Vec::new(), false);
         while let Some(replies) =
             state.traffic.replies_due().filter(|_| !has_delivered || reader.link.has_buffered())
         {
@@ -171,29 +170,22 @@ impl Line {
             {
                 self.turn_away(&mut state, demotion.into());
             }
-            let answered = state.traffic.deliver(&mut reader.parcel);
-            reader.answered.extend(answered);
+            answered.extend(
+                state.traffic.deliver(&mut reader.parcel).filter(|thread| thread.id() != me),
+            );
             has_delivered = true;
         }
-        // The next write comes first, so that the server works while the callers wake.
-        let answered = std::mem::take(&mut reader.answered);
+        // The next writer wakes first, so that the server works while the others do.
         state.reader = Some(reader);
         let successors = [state.next_writer(), state.next_reader()];
         drop(state);
-        let me = thread::current().id();
         successors
             .iter()
             .flatten()
             .chain(&answered)
             .filter(|thread| thread.id() != me)
             .for_each(Thread::unpark);
-        state = lock(&self.state);
-        if let Some(reader) = state.reader.as_mut().filter(|reader| reader.answered.capacity() == 0)
-        {
-            reader.answered = answered;
-            reader.answered.clear();
-        }
-        state
+        lock(&self.state)
     }
 
     #[cold]

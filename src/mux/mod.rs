@@ -73,7 +73,9 @@ impl Mux {
     /// A handle for the calling thread, which dials if there is no connection. It holds nothing
     /// that others wait for, so it can be kept.
     pub fn get(&self) -> Result<MuxConn> {
-        self.0.line(&Wait::at_most(None))?;
+        if lock(&self.0.line).is_none() {
+            self.0.line(&Wait::at_most(None))?;
+        }
         Ok(MuxConn::new(self.0.clone()))
     }
 

@@ -84,7 +84,7 @@ impl Pipeline {
     }
 
     /// `if_empty` is the reply to a command whose list of keys or values is empty.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add<T>(
         &mut self,
         name: &str,

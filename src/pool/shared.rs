@@ -140,8 +140,9 @@ impl Shared {
             }
             match wait.remaining() {
                 Ok(remaining) => {
+                    let nap = remaining.min(state.tokens.longest_nap(ticket));
                     drop(state);
-                    thread::park_timeout(remaining);
+                    thread::park_timeout(nap);
                     state = lock(&self.state);
                 }
                 Err(error) => break Err(error),

@@ -155,15 +155,21 @@ impl FromReply for f32 {
 }
 
 impl FromReply for Vec<u8> {
-    #[inline]
+    #[inline(always)]
     fn from_reply(reply: Reply<'_>) -> Result<Self> {
-        reply.into_bytes()
+        match reply.small_bulk() {
+            Some(bytes) => Ok(bytes.to_vec()),
+            None => reply.into_bytes(),
+        }
     }
 }
 
 impl FromReply for String {
-    #[inline]
+    #[inline(always)]
     fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        if let Some(Ok(text)) = reply.small_bulk().map(str::from_utf8) {
+            return Ok(text.to_owned());
+        }
         String::from_utf8(reply.into_bytes()?).map_err(|error| not_utf8(error.utf8_error()))
     }
 }

@@ -85,8 +85,25 @@ impl Parser {
 
     /// Adds `input` to `frame` up to the end of one reply. Returns how many bytes that took, and
     /// whether the reply is whole. After an error the parser is useless.
-    #[inline]
+    #[inline(always)]
     pub fn feed(
+        &mut self,
+        input: &[u8],
+        frame: &mut Frame,
+        pushes: Pushes,
+    ) -> Result<(usize, bool)> {
+        if self.root.is_none()
+            && let Some((kind, text, after)) = short_reply(input)
+            && text.len() + ELEMENT_COST <= self.limit
+        {
+            frame.latest = frame.nodes.len();
+            frame.push_text(kind, text);
+            return Ok((input.len() - after.len(), true));
+        }
+        self.feed_any(input, frame, pushes)
+    }
+
+    fn feed_any(
         &mut self,
         input: &[u8],
         frame: &mut Frame,
@@ -391,8 +408,17 @@ impl Parser {
     }
 }
 
+/// The commonest replies, if one has arrived whole, and what follows it.
+#[inline(always)]
+fn short_reply(input: &[u8]) -> Option<(Kind, &[u8], &[u8])> {
+    match input.strip_prefix(b"+OK\r\n") {
+        Some(after) => Some((Kind::Simple, b"OK", after)),
+        None => short_string(input).map(|(text, after)| (Kind::Bulk, text, after)),
+    }
+}
+
 /// A whole bulk string of up to 999 bytes at the start of `input`, and what follows it.
-#[inline]
+#[inline(always)]
 fn short_string(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let digit = |byte: &u8| byte.is_ascii_digit().then(|| usize::from(byte - b'0'));
     let (length, rest) = match input {

@@ -68,7 +68,7 @@ impl<'a> Reply<'a> {
     }
 
     /// Converts the reply. [`FromReply`] has the table.
-    #[inline]
+    #[inline(always)]
     pub fn to<T: FromReply>(self) -> Result<T> {
         match self.kind() {
             Kind::Error if !T::ACCEPTS_ERROR => Err(self.mismatch("a value")),
@@ -153,7 +153,13 @@ impl<'a> Reply<'a> {
         self.frame.text(self.index)
     }
 
-    #[inline]
+    /// The commonest kind of reply, for conversions to take without a call.
+    #[inline(always)]
+    pub(super) fn small_bulk(&self) -> Option<&'a [u8]> {
+        let Node { kind, len, data } = self.node();
+        (kind == Kind::Bulk).then(|| &self.frame.bytes[data as usize..][..len as usize])
+    }
+
     pub(super) fn into_bytes(self) -> Result<Vec<u8>> {
         let Node { kind, data, .. } = self.node();
         match kind {

@@ -104,7 +104,7 @@ fn waiters_are_served_in_turn_though_a_thread_keeps_coming_back() {
                 threads.spawn(move || pool.get().map(|_conn| served.lock().unwrap().push(waiter)));
                 wait_until("it waits", || pool.stats().waiting == waiter + 1);
             }
-            held.blpop::<String, String>("nothing", Duration::from_millis(5)).unwrap();
+            held.blpop::<String, String>("nothing", BRIEF).unwrap();
             drop(held);
             let _again = pool.get().unwrap();
             assert_eq!(*served.lock().unwrap(), [0, 1, 2, 3]);
