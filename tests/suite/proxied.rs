@@ -14,7 +14,7 @@ const STEPS: usize = 4;
 /// Runs one step, which adds to a counter of its own, and checks that the replies are its own.
 fn step(conn: &mut impl Client, index: usize, key: &str) -> redial::Result<()> {
     let amount = index as i64 + 1;
-    if index % 3 == 0 {
+    if index.is_multiple_of(3) {
         assert_eq!(conn.incrby(key, amount)?, amount);
         return Ok(());
     }
