@@ -123,6 +123,13 @@ pub(crate) enum Spread {
     Scan,
 }
 
+impl Spread {
+    /// Whether the command is about every slot, whatever its arguments are.
+    pub fn is_beyond_one_slot(self) -> bool {
+        matches!(self, Self::EveryPrimary(_) | Self::Scan)
+    }
+}
+
 /// How the replies of several nodes become one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Merge {

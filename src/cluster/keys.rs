@@ -36,9 +36,18 @@ impl<'a> Located<'a> {
         let mut frame = Frame::default();
         let roots =
             ask(&questions, &mut frame).map_err(|error| error.with_outcome_unknown(false))?;
-        // An error means that there are no keys, or that the command itself will be refused.
-        let keys = roots.into_iter().map(|root| frame.view(root).to().unwrap_or_default());
-        Ok(Self { batch, told: unknown().zip(keys).collect() })
+        let keys = |root| match frame.error(root) {
+            None => frame.view(root).to().ok(),
+            Some(error) => error.message().contains("no key arguments").then(Vec::new),
+        };
+        let told = unknown().zip(roots).filter_map(|(index, root)| Some((index, keys(root)?)));
+        Ok(Self { batch, told: told.collect() })
+    }
+
+    /// Whether the server would not tell, as under an ACL.
+    #[inline]
+    pub fn has_unknown_keys(&self, index: usize) -> bool {
+        self.batch.commands()[index].spec.keys == Keys::AskServer && !self.told.contains_key(&index)
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! One server of a cluster.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use crate::client::{AnyClient, Client};
 use crate::conn::{Conn, Connector};
@@ -9,12 +9,16 @@ use crate::error::Result;
 use crate::limits::Limits;
 use crate::options::Options;
 use crate::pool::{Pool, PoolSettings};
+use crate::sync::lock;
 use crate::transport::Address;
+
+/// How long other nodes are preferred, where there is a choice, to one that has failed.
+const SUSPICION: Duration = Duration::from_secs(5);
 
 pub(super) struct Node {
     pub pool: Pool,
-    /// The latest contact with it failed, so others are preferred where there is a choice.
-    suspect: AtomicBool,
+    /// When the latest contact with it failed, if it did.
+    failed_at: Mutex<Option<Instant>>,
 }
 
 impl Node {
@@ -22,7 +26,7 @@ impl Node {
         let connector = NodeConnector { options: Arc::new(options), reads_from_replicas };
         Self {
             pool: Pool::with_connector(Arc::new(connector), settings),
-            suspect: AtomicBool::new(false),
+            failed_at: Mutex::new(None),
         }
     }
 
@@ -31,13 +35,11 @@ impl Node {
     }
 
     pub fn is_suspect(&self) -> bool {
-        self.suspect.load(Ordering::Relaxed)
+        lock(&self.failed_at).is_some_and(|at| at.elapsed() < SUSPICION)
     }
 
     pub fn set_suspect(&self, suspect: bool) {
-        if self.is_suspect() != suspect {
-            self.suspect.store(suspect, Ordering::Relaxed);
-        }
+        *lock(&self.failed_at) = suspect.then(Instant::now);
     }
 }
 

@@ -7,7 +7,7 @@ use super::directory::Directory;
 use super::keys::Located;
 use super::slot::slot_of;
 use crate::args::{ArgList, Args};
-use crate::catalog::{ASKING, Batch, Spread};
+use crate::catalog::{ASKING, Batch};
 use crate::client::{Dispatch, Exclusive, Tally};
 use crate::conn::Conn;
 use crate::error::{Error, Result, ServerError};
@@ -29,22 +29,28 @@ pub(super) fn run(
         let topology = directory.topology(wait)?;
         let node =
             heading.node().unwrap_or(&topology.shard(slot, directory.preference).primary).clone();
-        let mut wrote = false;
-        let outcome = node.pool.get_under(&wait.for_step()).and_then(|mut conn| {
-            let (command, frame) = Default::default();
-            let mut pinned = Pinned {
-                conn: &mut conn,
-                slot,
-                watched,
-                asking: heading.is_ask(),
-                has_begun: false,
-                command,
-                frame,
-            };
-            work(&mut Tally { client: &mut pinned, wrote: &mut wrote })
-        });
-        let Err(error) = outcome.map_err(|error| error.on(node.address())) else { return Ok(()) };
-        match directory.heading_after(&error, &node) {
+        let (mut wrote, mut setback) = (false, None);
+        let conn = node.pool.get_under(&wait.for_step());
+        let outcome =
+            conn.inspect_err(|error| setback = Some(error.clone())).and_then(|mut conn| {
+                let mut pinned = Pinned {
+                    conn: &mut conn,
+                    slot,
+                    watched,
+                    asking: heading.is_ask(),
+                    has_begun: false,
+                    setback: &mut setback,
+                    frame: Frame::default(),
+                };
+                work(&mut Tally { client: &mut pinned, wrote: &mut wrote })
+            });
+        let Err(error) = outcome else { return Ok(()) };
+        // An error of the work's own says nothing about the node.
+        let Some(setback) = setback.filter(|setback| setback.kind() == error.kind()) else {
+            return Err(error);
+        };
+        let error = error.on(node.address());
+        match directory.heading_after(&setback, &node) {
             Some(next) if !wrote => heading = next,
             _ => return Err(error),
         }
@@ -58,10 +64,7 @@ pub(super) fn require_one_slot(
     index: usize,
     slot: &mut Option<u16>,
 ) -> Result<()> {
-    let mut fits = !matches!(
-        located.batch.commands()[index].spec.spread,
-        Spread::EveryPrimary(_) | Spread::Scan
-    );
+    let mut fits = !located.batch.commands()[index].spec.spread.is_beyond_one_slot();
     located.each_key(index, |key| fits &= *slot.get_or_insert(slot_of(key)) == slot_of(key));
     if fits { Ok(()) } else { Err(crosses_slots()) }
 }
@@ -77,7 +80,8 @@ struct Pinned<'a> {
     /// The slot is on its way to this node, and the watched keys are no longer on the other.
     asking: bool,
     has_begun: bool,
-    command: Batch,
+    /// The first failure that was the node's doing.
+    setback: &'a mut Option<Error>,
     frame: Frame,
 }
 
@@ -98,8 +102,13 @@ impl Pinned<'_> {
             require_one_slot(&located, index, &mut self.slot)?;
             located.each_key(index, |key| strays |= self.asking && !self.watched.contains(&key));
         }
-        // The server checks the keys of a transaction together, but takes a lone missing key for nil.
-        if strays && !is_atomic { Err(mid_migration()) } else { Ok(()) }
+        // The server would take a key that is still on the other node for a missing one. An atomic
+        // pipeline on its own is safe, as it was the source that sent all of its keys here.
+        if strays && !(is_atomic && self.watched.is_empty()) {
+            Err(mid_migration())
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns where the replies to `batch` are.
@@ -116,53 +125,59 @@ impl Pinned<'_> {
         Ok(roots.into_iter().skip(asking.into()).step_by(1 + usize::from(asking)).collect())
     }
 
-    /// Only an `ASK` for the first step covers every key that the work depends on.
-    fn unless_late_ask(&mut self, error: Option<&Error>) -> Result<()> {
-        let is_ask = error.is_some_and(|error| error.is_redirect() && error.code() == Some("ASK"));
-        if mem::replace(&mut self.has_begun, true) && is_ask {
-            Err(mid_migration())
-        } else {
-            Ok(())
+    /// Returns the error reply, if that is what the command gets.
+    fn call(&mut self, name: &str, args: &dyn Args, wait: &Wait) -> Result<Option<Error>> {
+        let (mut batch, mut frame) = (Batch::default(), Frame::default());
+        let command = batch.push(name, args)?;
+        self.check(&batch, false, wait)?;
+        self.exchange(&batch, wait, &mut frame)?;
+        self.frame = frame;
+        Ok(self.frame.error(self.frame.latest()).map(|reply| command.spec.failure(reply)))
+    }
+
+    fn run(&mut self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
+        let (batch, mut frame) = (pipeline.batch()?, Frame::default());
+        self.check(batch, pipeline.is_atomic(), wait)?;
+        if !pipeline.is_atomic() {
+            let roots = self.exchange(batch, wait, &mut frame)?;
+            let ran = batch.commands().iter().any(|command| !command.spec.read_only);
+            return pipeline.finish(frame, roots).map_err(|error| error.after_running(ran));
+        } else if !self.asking {
+            return self.conn.finish_pipeline(pipeline, wait);
         }
+        // It lasts through the transaction, or for the next borrower if that never begins.
+        self.conn.exchange(&ASKING, wait, &mut frame, drop)?;
+        self.conn.finish_pipeline(pipeline, wait).inspect_err(|_| self.conn.mark_altered())
+    }
+
+    /// Ends a step, and keeps its failure if another attempt could fare better.
+    fn conclude(&mut self, failure: Option<&Error>) -> Result<()> {
+        let is_first = !mem::replace(&mut self.has_begun, true);
+        let Some(failure) = failure else { return Ok(()) };
+        // Only an `ASK` for the first step covers every key that the work depends on.
+        if !is_first && failure.is_redirect() && failure.code() == Some("ASK") {
+            self.setback.get_or_insert_with(mid_migration);
+            return Err(mid_migration());
+        } else if failure.is_redirect()
+            || failure.is_passing_refusal()
+            || failure.is_connection_failure()
+        {
+            self.setback.get_or_insert_with(|| failure.clone());
+        }
+        Ok(())
     }
 }
 
 impl Dispatch for Pinned<'_> {
     fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
-        let wait = limits.start(self.dial_options().timeout);
-        let (mut batch, mut frame) = (mem::take(&mut self.command), Frame::default());
-        let command = batch.set(name, args)?;
-        self.check(&batch, false, &wait)?;
-        self.exchange(&batch, &wait, &mut frame)?;
-        self.unless_late_ask(
-            frame.error(frame.latest()).map(|reply| command.spec.failure(reply)).as_ref(),
-        )?;
-        (self.command, self.frame) = (batch, frame);
-        Ok(&mut self.frame)
+        let called = self.call(name, args, &limits.begin(self.dial_options().timeout)?);
+        self.conclude(called.as_ref().map_or_else(Some, Option::as_ref))?;
+        called.map(|_| &mut self.frame)
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
-        let (batch, wait) = (pipeline.batch()?, limits.start(self.dial_options().timeout));
-        self.check(batch, pipeline.is_atomic(), &wait)?;
-        let mut frame = Frame::default();
-        if !pipeline.is_atomic() {
-            let roots = self.exchange(batch, &wait, &mut frame)?;
-            let replies = pipeline.finish(frame, roots);
-            let ran = batch.commands().iter().any(|command| !command.spec.read_only);
-            return match replies {
-                Err(error) if ran => Err(error.after_running(true)),
-                replies => self.unless_late_ask(replies.as_ref().err()).and(replies),
-            };
-        }
-        if self.asking {
-            // It lasts through the transaction.
-            self.conn.exchange(&ASKING, &wait, &mut frame, drop)?;
-        }
-        let replies = self.conn.finish_pipeline(pipeline, &wait);
-        if self.asking && replies.is_err() {
-            self.conn.mark_altered();
-        }
-        self.unless_late_ask(replies.as_ref().err()).and(replies)
+        let replies = self.run(pipeline, &limits.begin(self.dial_options().timeout)?);
+        self.conclude(replies.as_ref().err()).and(replies)
     }
 
     fn dispatch_exclusive(

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::keys::Located;
 use super::slot::slot_of;
 use super::topology::Topology;
-use crate::args::ArgList;
+use crate::args::{ArgList, Args};
 use crate::catalog::{Batch, Keys, Merge, Spread};
 use crate::error::{Error, ErrorKind, Result};
 use crate::reply::{Frame, Kind, Value};
@@ -40,6 +40,9 @@ enum Joining {
 pub(super) struct Plan {
     pub parts: Vec<Part>,
     pub derived: Batch,
+    /// Where a run of parts ends that must be done before the next begins. A command that may
+    /// touch any key is a run of its own, so that no redirect can change its place.
+    pub stage_ends: Vec<usize>,
     /// The commands whose reply is not simply that of their one part, in order.
     joinings: Vec<(Range<usize>, Joining)>,
 }
@@ -65,9 +68,9 @@ impl Plan {
             let first = plan.parts.len();
             let joining = match command.spec.spread {
                 Spread::BySlot(merge) if is_mixed => {
-                    plan.split_by_slot(located.batch, index, merge)?
+                    Some(plan.split_by_slot(located.batch, index, merge)?)
                 }
-                Spread::Scan => plan.continue_scan(located.batch, index, topology)?,
+                Spread::Scan => Some(plan.continue_scan(located.batch, index, topology)?),
                 Spread::EveryPrimary(merge) => {
                     let to_each = topology.shards.iter().map(|shard| Part {
                         is_derived: false,
@@ -75,20 +78,25 @@ impl Plan {
                         slot: Some(shard.first_slot),
                     });
                     plan.parts.extend(to_each);
-                    Joining::Merge(merge)
+                    Some(Joining::Merge(merge))
                 }
                 // If its keys are in several slots, the server says so.
                 _ => {
                     plan.parts.push(Part { is_derived: false, index, slot });
-                    continue;
+                    None
                 }
             };
-            plan.joinings.push((first..plan.parts.len(), joining));
+            let parts = first..plan.parts.len();
+            if command.spec.spread.is_beyond_one_slot() || located.has_unknown_keys(index) {
+                plan.stage_ends.extend([parts.start, parts.end]);
+            }
+            plan.joinings.extend(joining.map(|joining| (parts, joining)));
         }
+        plan.stage_ends.push(plan.parts.len());
         Ok(plan)
     }
 
-    fn derive(&mut self, name: &str, args: &impl crate::args::Args, slot: u16) -> Result<()> {
+    fn derive(&mut self, name: &str, args: &impl Args, slot: u16) -> Result<()> {
         self.parts.push(Part { is_derived: true, index: self.derived.len(), slot: Some(slot) });
         self.derived.push(name, args).map(drop)
     }
@@ -153,11 +161,14 @@ impl Plan {
 
 impl Joining {
     fn join(&self, frame: &mut Frame, roots: &[usize]) -> Result<usize> {
-        let first =
-            |wanted: fn(Kind) -> bool| roots.iter().copied().find(|&root| wanted(frame.kind(root)));
+        let pick = |wanted: fn(Kind) -> bool| {
+            fastrand::choice(Vec::from_iter(
+                roots.iter().copied().filter(|&root| wanted(frame.kind(root))),
+            ))
+        };
         if let Self::Merge(Merge::AnySuccess) = self {
-            return Ok(first(|kind| !matches!(kind, Kind::Error | Kind::Nil)).unwrap_or(roots[0]));
-        } else if let Some(error) = first(|kind| kind == Kind::Error) {
+            return Ok(pick(|kind| !matches!(kind, Kind::Error | Kind::Nil)).unwrap_or(roots[0]));
+        } else if let Some(error) = pick(|kind| kind == Kind::Error) {
             return Ok(error);
         }
         let lists =

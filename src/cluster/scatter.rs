@@ -1,8 +1,8 @@
 //! Running a batch across the nodes: in rounds, each written to all before any is read.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::detour::{Heading, Rounds};
 use super::directory::Directory;
@@ -10,11 +10,14 @@ use super::keys::Located;
 use super::node::Node;
 use super::plan::{Plan, covers_every_primary};
 use super::topology::Topology;
-use crate::catalog::{ASKING, Batch, Keys, Spec};
-use crate::error::{Error, Result};
+use crate::catalog::{ASKING, Batch, Command, Keys, Spec};
+use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Wait;
 use crate::pool::PooledConn;
 use crate::reply::Frame;
+
+/// After this long without a reply from a node, the others are read first and asked about it.
+const SLOW: Duration = Duration::from_secs(1);
 
 /// Runs `batch`, and returns where in `frame` each command's reply is.
 pub(super) fn run(
@@ -39,14 +42,15 @@ pub(super) fn run(
         directory,
         sources: [located, Located::known(&plan.derived)],
         plan: &plan,
-        wait: wait.fixed(),
+        topology,
+        wait,
         frame,
         roots: vec![None; plan.parts.len()],
         detours: HashMap::new(),
         setback: None,
         in_doubt: false,
     };
-    let roots = scatter.run(topology)?;
+    let roots = scatter.run()?;
     plan.join(frame, roots)
 }
 
@@ -76,6 +80,7 @@ struct Scatter<'a> {
     /// The caller's commands, and those derived from them.
     sources: [Located<'a>; 2],
     plan: &'a Plan,
+    topology: Arc<Topology>,
     wait: Wait,
     frame: &'a mut Frame,
     /// Each part's final reply.
@@ -88,29 +93,39 @@ struct Scatter<'a> {
 }
 
 impl Scatter<'_> {
-    fn run(&mut self, mut topology: Arc<Topology>) -> Result<Vec<usize>> {
-        let mut pending: Vec<usize> = (0..self.roots.len()).collect();
-        let mut rounds = Rounds::default();
-        let mut use_replicas = self.directory.settings.reads_from_replicas
-            && pending.iter().all(|&part| suits_a_replica(self.spec(part)));
-        loop {
-            self.round(self.share_out(&pending, &topology, use_replicas))
+    fn run(&mut self) -> Result<Vec<usize>> {
+        let suits = (0..self.roots.len()).all(|part| suits_a_replica(self.spec(part)));
+        let mut start = 0;
+        for &end in &self.plan.stage_ends {
+            let use_replicas = suits && self.directory.settings.reads_from_replicas;
+            self.stage((start..end).collect(), use_replicas)
                 .map_err(|error| self.give_up(error))?;
-            let before = pending.len();
+            start = end;
+        }
+        Ok(self.roots.iter().flatten().copied().collect())
+    }
+
+    fn stage(&mut self, mut pending: Vec<usize>, mut use_replicas: bool) -> Result<()> {
+        let mut rounds = Rounds::default();
+        self.detours.clear();
+        while !pending.is_empty() {
+            let (began, before) = (Instant::now(), pending.len());
+            self.round(self.share_out(&pending, use_replicas))?;
             self.keep_order(&pending);
             pending.retain(|&part| self.roots[part].is_none());
             if pending.is_empty() {
-                return Ok(self.roots.iter().flatten().copied().collect());
+                break;
             } else if pending.len() < before {
                 rounds = Rounds::default();
             }
-            let paused =
-                self.setback.take().map_or(Ok(()), |cause| rounds.again(cause, &self.wait));
-            topology = paused
-                .and_then(|()| self.directory.topology(&self.wait))
-                .map_err(|error| self.give_up(error))?;
-            use_replicas = false;
+            // A command that has blocked for a while blocks for its whole time on the next node.
+            let block_time = pending.iter().map(|&part| self.command(part).block_time()).max();
+            self.wait.extend(block_time.unwrap_or_default().min(began.elapsed()));
+            self.setback.take().map_or(Ok(()), |cause| rounds.again(cause, &self.wait))?;
+            (self.topology, use_replicas) = (self.directory.topology(&self.wait)?, false);
         }
+        self.setback = None;
+        Ok(())
     }
 
     /// The caller gets no reply at all, so a write that has run is as good as unknown.
@@ -131,9 +146,14 @@ impl Scatter<'_> {
     }
 
     #[inline]
-    fn spec(&self, part: usize) -> &'static Spec {
+    fn command(&self, part: usize) -> Command {
         let (located, index) = self.source(part);
-        located.batch.commands()[index].spec
+        located.batch.commands()[index]
+    }
+
+    #[inline]
+    fn spec(&self, part: usize) -> &'static Spec {
+        self.command(part).spec
     }
 
     #[inline]
@@ -141,14 +161,14 @@ impl Scatter<'_> {
         self.detours.get(&part).map(|detour| &detour.heading)
     }
 
-    fn share_out(&self, pending: &[usize], topology: &Topology, use_replicas: bool) -> Vec<Share> {
+    fn share_out(&self, pending: &[usize], use_replicas: bool) -> Vec<Share> {
         let mut shares: Vec<Share> = Vec::new();
         // Where each slot's parts go in this round, or `None` once the rest must wait for the next.
         let mut lanes: HashMap<Option<u16>, Option<&Arc<Node>>> = HashMap::new();
         let pick = fastrand::usize(..);
         for &part in pending {
             let slot = self.plan.parts[part].slot;
-            let shard = topology.shard(slot, self.directory.preference);
+            let shard = self.topology.shard(slot, self.directory.preference);
             let replica = || {
                 shard
                     .replicas
@@ -194,13 +214,33 @@ impl Scatter<'_> {
                 Err(error) => self.interrupted(&share.node, &share.parts, error)?,
             }
         }
-        let posted: Vec<_> = open.iter_mut().map(|(share, conn)| self.post(share, conn)).collect();
         // Every node is read even after a failure, so that its connection can be used again.
-        let mut outcome = Ok(());
-        for ((share, mut conn), posted) in open.into_iter().zip(posted) {
+        let (wait, mut outcome) = (self.wait.clone().fixed(), Ok(()));
+        open.retain_mut(|(share, conn)| match self.post(share, conn, &wait) {
+            Ok(()) => true,
+            Err(error) => {
+                outcome = outcome.clone().and(self.interrupted(&share.node, &share.parts, error));
+                false
+            }
+        });
+        let mut open = VecDeque::from(open);
+        while let Some((share, mut conn)) = open.pop_front() {
             let mut roots = Vec::with_capacity(share.parts.len());
-            let collected =
-                posted.and_then(|()| conn.collect(&self.wait, self.frame, |root| roots.push(root)));
+            let collected = if conn.await_reply(&wait.for_step().start(Some(SLOW)))
+                || wait.remaining().is_err()
+            {
+                conn.collect(&wait, self.frame, |root| roots.push(root))
+            } else if self.has_lost_its_place(&share.node, &wait) {
+                conn.abandon();
+                Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "the node hangs, and the cluster has replaced it",
+                )
+                .with_outcome_unknown(true))
+            } else {
+                open.push_back((share, conn));
+                continue;
+            };
             drop(conn);
             let unanswered = self.sort_out(&share, roots);
             outcome = outcome
@@ -209,8 +249,16 @@ impl Scatter<'_> {
         outcome
     }
 
-    fn post(&self, share: &Share, conn: &mut PooledConn) -> Result<()> {
-        conn.post(&self.wait, |out| {
+    /// Asks the other nodes about one that is slow to answer.
+    fn has_lost_its_place(&self, node: &Node, wait: &Wait) -> bool {
+        node.set_suspect(true);
+        let wait = wait.for_step().start(Some(SLOW));
+        let present = self.directory.topology_since(Instant::now().checked_sub(SLOW), &wait);
+        self.topology.has(node) && present.is_ok_and(|present| !present.has(node))
+    }
+
+    fn post(&self, share: &Share, conn: &mut PooledConn, wait: &Wait) -> Result<()> {
+        conn.post(wait, |out| {
             share.parts.iter().try_for_each(|&part| {
                 if self.heading(part).is_some_and(Heading::is_ask) {
                     out.add_all(&ASKING)?;

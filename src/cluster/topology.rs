@@ -22,8 +22,8 @@ pub(super) struct SlotRange {
 impl FromReply for SlotRange {
     fn from_reply(reply: Reply<'_>) -> Result<Self> {
         let mut parts = reply.into_elements()?;
-        let slots = parts.convert()?..=parts.convert()?;
-        if usize::from(*slots.end()) >= SLOTS {
+        let slots: RangeInclusive<u16> = parts.convert()?..=parts.convert()?;
+        if slots.is_empty() || usize::from(*slots.end()) >= SLOTS {
             return Err(Error::new(ErrorKind::Protocol, "a slot is out of range"));
         }
         let endpoint = |node: Reply<'_>| {
@@ -110,6 +110,10 @@ impl Topology {
 
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.shards.iter().flat_map(|shard| [&shard.primary].into_iter().chain(&shard.replicas))
+    }
+
+    pub fn has(&self, node: &Node) -> bool {
+        self.nodes().any(|listed| listed.address() == node.address())
     }
 
     /// Changes when the list of primaries does.

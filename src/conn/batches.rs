@@ -90,6 +90,16 @@ impl Conn {
         posted.inspect_err(|_| self.session.give_up_all())
     }
 
+    /// Waits for the first byte of a reply, and tells whether it is time to collect. Unlike a
+    /// call, this leaves the connection as it is when `wait` ends.
+    pub(crate) fn await_reply(&mut self, wait: &Wait) -> bool {
+        let ready = self.guarded(wait, |conn| match conn.link.await_bytes() {
+            Err(error) if conn.link.wire().is_just_late(&error) => Ok(false),
+            result => result.map(|()| true),
+        });
+        ready.unwrap_or(true)
+    }
+
     /// Adds every pending reply to `frame`, and tells `found` where each starts.
     #[inline]
     pub(crate) fn collect(
@@ -98,6 +108,10 @@ impl Conn {
         frame: &mut Frame,
         mut found: impl FnMut(usize),
     ) -> Result<()> {
+        if let Some(failure) = self.error().cloned() {
+            self.session.give_up_all();
+            return Err(failure);
+        }
         let collected = self.guarded(wait, |conn| {
             conn.link.finish_push(&mut conn.frame)?;
             while conn.pending() > 0 {

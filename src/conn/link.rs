@@ -253,6 +253,11 @@ impl Link {
         if count == 0 { Err(hung_up()) } else { Ok(()) }
     }
 
+    /// Waits for bytes or for the end of the stream.
+    pub fn await_bytes(&mut self) -> Result<()> {
+        Ok(self.stream.fill_buf().map(drop)?)
+    }
+
     /// Whether bytes have been read from the stream and not yet parsed.
     #[inline]
     pub fn has_buffered(&self) -> bool {

@@ -46,6 +46,7 @@ impl RoleConnector {
         let role: String = AnyClient::new(&mut conn, limits)
             .call_with("ROLE", (), |reply| reply.into_elements()?.convert())?;
         if role != if self.role == Role::Primary { "master" } else { "slave" } {
+            self.roster.rotate();
             let why =
                 format!("the server's role is `{role:.16}`, which the sentinels have yet to learn");
             return Err(Error::new(ErrorKind::Unavailable, why).on(address));

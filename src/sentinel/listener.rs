@@ -1,17 +1,20 @@
 //! The thread that hears of failovers.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::roster::Roster;
+use super::roster::{Roster, Standing};
 use crate::backoff::Backoff;
 use crate::cancel::Cancel;
+use crate::client::Dispatch;
 use crate::conn::Conn;
 use crate::error::Result;
 use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::subscriber::{Event, Node, Route, Subscriber};
+use crate::sync::lock;
+use crate::transport::Address;
 
 const SWITCH: &str = "+switch-master";
 /// The sentinel that leads a failover says this first, and can be seconds late with the switch.
@@ -19,6 +22,8 @@ const PROMOTION: &str = "+promoted-slave";
 const PING_INTERVAL: Duration = Duration::from_millis(500);
 /// After this long without news, every sentinel is asked.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// How long each may then take.
+const SURVEY_LIMIT: Duration = Duration::from_millis(500);
 const BACKOFF: Backoff = Backoff::millis(50, 1000);
 
 /// Dropping it ends the thread.
@@ -30,7 +35,7 @@ pub(super) struct Listener {
 impl Listener {
     pub fn start(roster: Arc<Roster>) -> Result<Self> {
         let stop = Cancel::new();
-        let post = Post { roster, stop: stop.clone() };
+        let post = Post { roster, stop: stop.clone(), listening_to: Arc::default() };
         let thread = thread::Builder::new()
             .name("redial-sentinel".into())
             .spawn(move || post.keep_listening())?;
@@ -49,6 +54,7 @@ impl Drop for Listener {
 struct Post {
     roster: Arc<Roster>,
     stop: Cancel,
+    listening_to: Arc<Mutex<Option<Address>>>,
 }
 
 impl Post {
@@ -67,6 +73,7 @@ impl Post {
         }
     }
 
+    /// Returns once the sentinel turns out to be cut off from the others.
     fn listen(&self) -> Result<()> {
         let mut subscriber = Subscriber::over(self.clone())?.ping_interval(PING_INTERVAL);
         let handle = subscriber.handle();
@@ -75,22 +82,45 @@ impl Post {
         subscriber.subscribe([SWITCH, PROMOTION])?;
         // What happened before the subscription was missed too.
         let mut event = Some(Event::Reconnected);
+        let (mut unasked, mut any_is_current, mut own_is_behind) = (Vec::new(), false, false);
         loop {
-            match &event {
-                Some(Event::Message(news)) if news.channel() == SWITCH.as_bytes() => {
-                    self.roster.switched(&String::from_utf8_lossy(news.payload()));
-                }
-                Some(_) => drop(self.roster.ask(&self.wait(&Limits::NONE))),
-                None => self.roster.ask_all(&self.wait(&Limits::NONE)),
+            if let Some(Event::Message(news)) = &event
+                && news.channel() == SWITCH.as_bytes()
+            {
+                self.roster.switched(&String::from_utf8_lossy(news.payload()));
             }
-            event = subscriber.recv_timeout(LONGEST_SILENCE)?;
+            // One at a time, so that news is not kept waiting behind sentinels that hang.
+            match unasked.pop_if(|_| event.is_none()) {
+                Some(sentinel) => {
+                    let limits = self.wait(&Limits::timeout(Some(SURVEY_LIMIT))).for_step();
+                    let standing = self.roster.consult(&sentinel, &limits);
+                    any_is_current |= standing == Standing::Current;
+                    own_is_behind |= standing == Standing::Behind
+                        && lock(&self.listening_to).as_ref() == Some(sentinel.address());
+                }
+                None => {
+                    let _ = self.roster.ask(&self.wait(&Limits::timeout(Some(SURVEY_LIMIT * 4))));
+                    (unasked, any_is_current, own_is_behind) =
+                        (self.roster.sentinels(), false, false);
+                }
+            }
+            if any_is_current && own_is_behind {
+                return Ok(());
+            }
+            event = subscriber.recv_timeout(if unasked.is_empty() {
+                LONGEST_SILENCE
+            } else {
+                Duration::ZERO
+            })?;
         }
     }
 }
 
 impl Route for Post {
     fn dial(&self, _: &Node, limits: &Limits) -> Result<Conn> {
-        self.roster.dial(&self.wait(limits))
+        let conn = self.roster.dial(&self.wait(limits))?;
+        *lock(&self.listening_to) = Some(conn.dial_options().address().clone());
+        Ok(conn)
     }
 
     fn options(&self) -> &Options {

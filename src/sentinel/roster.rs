@@ -1,6 +1,7 @@
 //! The sentinels, and what they say about one service.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use crate::cancel::Cancel;
 use crate::client::{AnyClient, Client};
@@ -13,6 +14,10 @@ use crate::pipeline::Pipeline;
 use crate::reply::{FromReply, Reply};
 use crate::sync::lock;
 use crate::transport::{Address, AddressMap};
+
+/// Sentinels that are set up afresh count their epochs from 0 again. Those that have only missed a
+/// failover hear of it well within this time.
+const OVERRULED_AFTER: Duration = Duration::from_secs(10);
 
 /// The servers of a service while one of them is its primary.
 #[derive(Clone)]
@@ -36,6 +41,15 @@ struct State {
     term: Option<Term>,
     /// Each failover has a higher one. A sentinel with a lower one has missed something.
     epoch: u64,
+    /// Since when most sentinels have named another primary without a higher epoch.
+    contradicted_since: Option<Instant>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Standing {
+    Current,
+    Behind,
+    Unreachable,
 }
 
 /// What one sentinel says.
@@ -75,34 +89,59 @@ impl FromReply for Instance {
 impl Roster {
     pub fn new(service: String, seeds: Vec<Options>, addresses: AddressMap) -> Self {
         let seeds: Vec<_> = seeds.into_iter().map(Arc::new).collect();
-        let state = Mutex::new(State { sentinels: seeds.clone(), term: None, epoch: 0 });
+        let state = Mutex::new(State {
+            sentinels: seeds.clone(),
+            term: None,
+            epoch: 0,
+            contradicted_since: None,
+        });
         Self { service, seeds, addresses, state }
     }
 
-    /// The word of the first sentinel that has missed no failover, or else of the least behind.
+    /// The word of the first sentinel that has missed no failover. If all that answer have, it is
+    /// what was known before.
     pub fn ask(&self, wait: &Wait) -> Result<Term> {
         let mut behind = Vec::new();
         let current = self.each(wait, |conn, sentinel, limits| {
             let report = self.report(conn, sentinel, limits)?;
-            Ok(self
-                .adopt_if(report, |theirs, ours| theirs >= ours)
-                .map_err(|report| behind.push(report))
-                .ok())
+            Ok(self.adopt(report, false).map_err(|report| behind.push(report)).ok())
         });
-        // Sentinels that are set up afresh count from 0 again.
-        current.or_else(|error| {
-            let best = behind.into_iter().max_by_key(|report| report.epoch);
-            best.and_then(|report| self.adopt_if(report, |_, _| true).ok()).ok_or(error)
-        })
+        let (Err(_), Ok(_), false) = (&current, wait.remaining(), behind.is_empty()) else {
+            return current;
+        };
+
+        let mut state = lock(&self.state);
+        let is_most = behind.len() * 2 > state.sentinels.len();
+        state.contradicted_since =
+            is_most.then(|| state.contradicted_since.unwrap_or_else(Instant::now));
+        let is_overruled =
+            state.contradicted_since.is_some_and(|since| since.elapsed() >= OVERRULED_AFTER);
+        let known = state.term.clone();
+        drop(state);
+        let best = behind.into_iter().max_by_key(|report| report.epoch).filter(|_| is_overruled);
+        best.and_then(|report| self.adopt(report, true).ok()).or(known).map_or(current, Ok)
     }
 
-    /// Asks every sentinel, in case the first is cut off from the others.
-    pub fn ask_all(&self, wait: &Wait) {
-        let _ = self.each(wait, |conn, sentinel, limits| {
-            let _ =
-                self.adopt_if(self.report(conn, sentinel, limits)?, |theirs, ours| theirs > ours);
-            Ok(None::<()>)
-        });
+    pub fn sentinels(&self) -> Vec<Arc<Options>> {
+        lock(&self.state).sentinels.clone()
+    }
+
+    /// Asks one sentinel. If it has missed a failover it is tried last from then on.
+    pub fn consult(&self, sentinel: &Arc<Options>, limits: &Limits) -> Standing {
+        let Ok(report) = sentinel.dial(limits).and_then(|conn| self.report(conn, sentinel, limits))
+        else {
+            return Standing::Unreachable;
+        };
+        if self.adopt(report, false).is_ok() {
+            return Standing::Current;
+        }
+        lock(&self.state).sentinels.sort_by_key(|other| Arc::ptr_eq(other, sentinel));
+        Standing::Behind
+    }
+
+    /// Has the next question go to another sentinel.
+    pub fn rotate(&self) {
+        lock(&self.state).sentinels.rotate_left(1);
     }
 
     /// A connection to any sentinel that watches the service.
@@ -113,18 +152,27 @@ impl Roster {
         })
     }
 
-    /// Takes note of a `+switch-master` message: the service, the old address and the new one.
+    /// Acts on a `+switch-master` message, if it is about the primary that is known. A sentinel
+    /// that catches up announces earlier switches too.
     pub fn switched(&self, message: &str) {
-        let [port, host, _, _, service] = message.rsplitn(5, ' ').collect::<Vec<_>>()[..] else {
+        let [port, host, old_port, old_host, service] =
+            message.rsplitn(5, ' ').collect::<Vec<_>>()[..]
+        else {
             return;
         };
-        let Some(port) = port.parse().ok().filter(|_| service == self.service) else { return };
-        let primary = self.addresses.apply(host, port);
+        let address = |host, port: &str| {
+            Some(self.addresses.apply(host, port.parse().ok()?)).filter(|_| service == self.service)
+        };
+        let (Some(old), Some(primary)) = (address(old_host, old_port), address(host, port)) else {
+            return;
+        };
         let mut state = lock(&self.state);
-        let ended = state.term.take_if(|term| term.primary != primary);
-        state.epoch = state.epoch.saturating_add(ended.is_some().into());
+        let Some(term) = state.term.take_if(|term| term.primary == old && primary != old) else {
+            return;
+        };
+        state.term = Some(Term { primary, replicas: Vec::new(), ended: Cancel::new() });
         drop(state);
-        ended.inspect(|term| term.ended.cancel());
+        term.ended.cancel();
     }
 
     /// Visits the sentinels in turn until one gives something. That one is tried first from then
@@ -134,7 +182,7 @@ impl Roster {
         wait: &Wait,
         mut visit: impl FnMut(Conn, &Options, &Limits) -> Result<Option<T>>,
     ) -> Result<T> {
-        let sentinels = lock(&self.state).sentinels.clone();
+        let sentinels = self.sentinels();
         let mut failure: Option<Error> = None;
         for (index, sentinel) in sentinels.iter().enumerate() {
             let limits = wait.for_one_server(index + 1 == sentinels.len());
@@ -201,19 +249,22 @@ impl Roster {
         sentinels.extend(others.into_iter().map(|address| Arc::new(teacher.moved_to(address))));
     }
 
-    fn adopt_if(&self, report: Report, is_news: fn(u64, u64) -> bool) -> Result<Term, Report> {
+    /// Another primary is believed only with a higher epoch, unless `overrules`.
+    fn adopt(&self, report: Report, overrules: bool) -> Result<Term, Report> {
         let mut state = lock(&self.state);
-        if !is_news(report.epoch, state.epoch) {
+        let agrees = state.term.as_ref().is_none_or(|term| term.primary == report.primary);
+        if !(agrees || overrules || report.epoch > state.epoch) {
             return Err(report);
         }
         let Report { epoch, primary, replicas } = report;
-        let ended = state.term.take_if(|term| term.primary != primary);
+        let ended = state.term.take_if(|_| !agrees);
         let term = Term {
             primary,
             replicas,
             ended: state.term.take().map(|term| term.ended).unwrap_or_default(),
         };
-        (state.term, state.epoch) = (Some(term.clone()), epoch);
+        state.epoch = if agrees { state.epoch.max(epoch) } else { epoch };
+        (state.term, state.contradicted_since) = (Some(term.clone()), None);
         drop(state);
         ended.inspect(|term| term.ended.cancel());
         Ok(term)

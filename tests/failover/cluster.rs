@@ -104,6 +104,10 @@ fn commands_on_many_keys_work_across_slots() {
             [200; 3]
         );
 
+        let random: BTreeSet<_> = (0..60)
+            .map(|_| cluster.primary_for(conn.randomkey::<String>().unwrap().unwrap()).unwrap())
+            .collect();
+        assert_eq!(random.len(), 3);
         let all = BTreeSet::from_iter(keys.clone());
         assert_eq!(BTreeSet::from_iter(conn.keys::<String>("*").unwrap()), all);
         let scanned: Vec<String> =
@@ -282,6 +286,10 @@ fn reads_go_to_replicas_only_when_asked() {
 
     servers.nodes[3..].iter().for_each(Server::kill);
     assert_eq!(conn.get("n").unwrap(), Some(1));
+    servers.nodes[3..].iter().for_each(Server::restart);
+    wait_until("a replica is read again", || {
+        conn.get::<i64>("n").is_ok() && gets(&servers.nodes[3..]) > 0
+    });
 }
 
 /// A node that claims every slot under no host name, and answers the rest with `answer(port)`.
@@ -311,4 +319,40 @@ fn endless_redirects_and_refusals_are_bounded() {
     let down = lone_node(|_| "-CLUSTERDOWN The cluster is down\r\n".into());
     let mut conn = Cluster::new([scripted(&down)]).unwrap().get().unwrap();
     fails(promptly(|| conn.with_timeout(Duration::from_millis(300)).incr("n")), ErrorKind::Timeout);
+}
+
+#[test]
+fn a_transactions_own_error_is_not_taken_for_the_nodes() {
+    on_a_cluster(|_, cluster| {
+        let mut runs = 0;
+        let outcome = cluster.get().unwrap().transaction("key", |_, _| {
+            runs += 1;
+            Ok(std::fs::read("no such file")?)
+        });
+        fails(outcome, ErrorKind::Io);
+        assert_eq!(runs, 1);
+    });
+}
+
+#[test]
+fn order_is_kept_when_the_server_will_not_name_the_keys() {
+    let servers = testbed::Cluster::with(false, None, "user ada on >secret ~* +@all -command\n");
+    let seed = seeds(&servers, Protocol::Resp2).remove(0).username("ada").password("secret");
+    let mut conn = Cluster::new([seed]).unwrap().get().unwrap();
+    for key in [0, 1, 2].map(|primary| servers.key_on(primary, "list")) {
+        let mut pipeline = Pipeline::new();
+        pipeline.rpush(&key, [2, 1]);
+        let sorted = pipeline.sort::<i64>(&key, SortOptions::new());
+        pipeline.del(&key);
+        assert_eq!(conn.run(&pipeline).unwrap().get(sorted).unwrap(), [1, 2]);
+    }
+}
+
+#[test]
+fn a_malformed_slot_table_is_an_error() {
+    for (first, last) in [(20_000, 5), (0, 16_384), (-1, 5)] {
+        let node =
+            Peer::answering(format!("*1\r\n*3\r\n:{first}\r\n:{last}\r\n*2\r\n$0\r\n\r\n:1\r\n"));
+        says(&Cluster::new([scripted(&node)]).unwrap().get().unwrap_err(), "CLUSTER");
+    }
 }

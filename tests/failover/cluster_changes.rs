@@ -188,3 +188,54 @@ fn a_subscriber_follows_its_channels() {
         next(&mut subscriber, &staying);
     }
 }
+
+#[test]
+fn a_moving_slot_changes_no_order_and_splits_no_key() {
+    let servers = testbed::Cluster::start();
+    let tag = servers.key_on(0, "tag");
+    let [moved, staying] = ["moved", "staying"].map(|name| format!("{{{tag}}}{name}"));
+    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    conn.set(&staying, 20).unwrap();
+    servers.begin_move(servers.slot(&tag), 0, 1);
+
+    let written =
+        conn.with_timeout(BRIEF * 6).transaction(&moved, |_, writes| Ok(writes.incr(&staying)));
+    fails(written, ErrorKind::Timeout);
+    assert_eq!(servers.nodes[1].cli(&["DBSIZE"]), "0");
+
+    let mut pipeline = Pipeline::new();
+    pipeline.set(&moved, 1);
+    let size = pipeline.dbsize();
+    pipeline.flushall();
+    assert_eq!((conn.run(&pipeline).unwrap().get(size).unwrap(), conn.dbsize().unwrap()), (2, 0));
+}
+
+#[test]
+fn a_blocking_command_that_is_redirected_still_gets_its_time() {
+    let servers = testbed::Cluster::start();
+    let key = servers.key_on(0, "jobs");
+    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    std::thread::scope(|threads| {
+        let popped =
+            threads.spawn(|| conn.with_timeout(BRIEF * 16).blpop::<String, i64>(&key, BRIEF * 50));
+        wait_until("it blocks", || servers.nodes[0].info("blocked_clients").unwrap() == "1");
+        servers.nodes[2].cli(&["BLPOP", &servers.key_on(2, "nothing"), "1"]);
+        servers.move_slot(servers.slot(&key), 0, 1);
+        assert_eq!(popped.join().unwrap().unwrap(), None);
+    });
+}
+
+#[test]
+fn a_read_from_a_frozen_primary_goes_to_its_successor() {
+    let servers = testbed::Cluster::with_replicas();
+    let (keys, cluster) =
+        (keys(&servers), Cluster::builder(servers.urls()).max_active(1).build().unwrap());
+    let mut conn = cluster.get().unwrap();
+    conn.mget::<i64>(&keys).unwrap();
+    servers.nodes[0].freeze();
+    std::thread::scope(|threads| {
+        let read = threads.spawn(|| conn.with_timeout(None).mget::<i64>(&keys));
+        cluster.get().unwrap().incr(&keys[1]).unwrap();
+        assert_eq!(read.join().unwrap().unwrap()[0], None);
+    });
+}

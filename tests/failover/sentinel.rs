@@ -174,3 +174,34 @@ fn threads_recover_from_a_restart_of_everything() {
     });
     wait_until("it listens again", || listeners(&group) == 1);
 }
+
+#[test]
+fn a_sentinel_that_missed_a_failover_is_not_believed() {
+    let (old, new) = (Server::start(), Server::start());
+    let (behind, current) = (Sentinels::lone(&old, 1), Sentinels::lone(&new, 2));
+    let pool = Sentinel::new([behind.url(), current.url()], SERVICE).unwrap().primary().unwrap();
+    let is_on_new = || pool.get().and_then(|mut conn| port(&mut conn)).ok() == Some(new.port());
+    promptly(|| wait_until("it finds the new primary", is_on_new));
+    wait_until("it listens to the right one", || {
+        current.cli(&["CLIENT", "LIST"]).contains(" sub=2 ")
+    });
+
+    let mut held = pool.get().unwrap();
+    current.freeze();
+    let _ = pool.get_timeout(BRIEF * 6).map(PooledConn::destroy);
+    assert!(is_on_new());
+    assert_eq!(port(&mut held).unwrap(), new.port());
+}
+
+#[test]
+fn sentinels_that_are_set_up_afresh_are_believed_in_the_end() {
+    let (old, new) = (Server::start(), Server::start());
+    let sentinel = Sentinels::lone(&old, 5);
+    let pool = Sentinel::new([sentinel.url()], SERVICE).unwrap().primary().unwrap();
+    pool.get().unwrap();
+    sentinel.cli(&["SENTINEL", "REMOVE", SERVICE]);
+    sentinel.cli(&["SENTINEL", "MONITOR", SERVICE, "127.0.0.1", &new.port().to_string(), "2"]);
+    wait_until("it follows", || {
+        pool.get().and_then(|conn| port(&mut conn.detach())).ok() == Some(new.port())
+    });
+}

@@ -49,6 +49,15 @@ impl Sentinels {
         group
     }
 
+    /// A sentinel that knows no other, and takes `server` for the primary of `epoch`.
+    pub fn lone(server: &Server, epoch: u64) -> Server {
+        let (service, port) = (Self::SERVICE, server.port());
+        let config = format!(
+            "sentinel monitor {service} 127.0.0.1 {port} 2\nsentinel config-epoch {service} {epoch}\n"
+        );
+        Server::launch(&config, None, true)
+    }
+
     pub fn urls(&self) -> Vec<String> {
         self.sentinels.iter().map(Server::url).collect()
     }
