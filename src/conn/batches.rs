@@ -12,10 +12,12 @@ impl Conn {
     pub(super) fn run_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
         pipeline.batch()?;
         self.session.require_paired()?;
+        let mut wait = self.start(limits)?;
         if self.pending() > 0 {
-            self.drain(limits)?;
+            let block_time = self.session.pending_block_time();
+            self.drain_within(&wait)?;
+            wait.extend(block_time);
         }
-        let wait = self.start(limits)?;
         if pipeline.is_atomic() && self.session.in_multi {
             return Err(Error::misuse("an atomic pipeline can't run inside an open MULTI"));
         }
@@ -59,6 +61,12 @@ impl Conn {
             }
             out.add_all(batch)?;
             out.add_all(&EXEC)
+        })
+        // The caller does not know of this `MULTI`, and its next commands would only be queued.
+        .inspect_err(|_| {
+            if opened {
+                self.abandon()
+            }
         })?;
         self.collect(wait, frame, |root| roots.push(root))
     }

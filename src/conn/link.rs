@@ -258,6 +258,12 @@ impl Link {
         Ok(self.stream.fill_buf().map(drop)?)
     }
 
+    /// Whether a wait for a message ended in the middle of one.
+    #[inline]
+    pub fn is_midway(&self) -> bool {
+        self.parser.is_midway()
+    }
+
     /// Whether bytes have been read from the stream and not yet parsed.
     #[inline]
     pub fn has_buffered(&self) -> bool {

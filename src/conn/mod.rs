@@ -194,7 +194,11 @@ impl Conn {
     /// Flushes, and reads every pending reply.
     fn drain(&mut self, limits: &Limits) -> Result<()> {
         let wait = self.start(limits)?;
-        let first_error = self.guarded(&wait, |conn| {
+        self.drain_within(&wait)
+    }
+
+    fn drain_within(&mut self, wait: &Wait) -> Result<()> {
+        let first_error = self.guarded(wait, |conn| {
             conn.link.flush()?;
             if conn.session.unpaired { Ok(None) } else { conn.read_pending(0) }
         })?;

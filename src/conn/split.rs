@@ -1,5 +1,6 @@
 //! One connection for two threads.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, mem, thread};
@@ -33,9 +34,11 @@ impl Conn {
     /// ```
     pub fn split(mut self) -> Result<(SendHalf, ReceiveHalf)> {
         let link = self.split_writer()?;
-        let session = Arc::new(Mutex::new(mem::take(&mut self.session)));
-        let sender = SendHalf { link, session: session.clone(), options: self.options.clone() };
-        Ok((sender, ReceiveHalf { conn: self, session }))
+        let session = Mutex::new(mem::take(&mut self.session));
+        let shared =
+            Arc::new(Shared { session, closing: false.into(), left_behind: Mutex::new(None) });
+        let sender = SendHalf { link, shared: shared.clone(), options: self.options.clone() };
+        Ok((sender, ReceiveHalf { conn: self, shared }))
     }
 
     /// The two directions, for a caller that matches replies to commands itself: reading first.
@@ -52,11 +55,28 @@ impl Conn {
     }
 }
 
+struct Shared {
+    session: Mutex<Session>,
+    /// The connection ends once no reply is pending.
+    closing: AtomicBool,
+    /// What the receiving half was, once it is dropped.
+    left_behind: Mutex<Option<Conn>>,
+}
+
+/// With both halves gone, the connection ends as a whole one does.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some(mut conn) = lock(&self.left_behind).take() {
+            conn.session = mem::take(&mut lock(&self.session));
+        }
+    }
+}
+
 /// The half of a [`Conn`] that sends. Dropping it flushes, unless the thread is panicking, and
 /// leaves the other half open.
 pub struct SendHalf {
     link: Link,
-    session: Arc<Mutex<Session>>,
+    shared: Arc<Shared>,
     options: Arc<Options>,
 }
 
@@ -76,7 +96,7 @@ impl SendHalf {
             self.link.require_usable().and_then(|()| self.link.encode(name, &args)).and_then(
                 |command| {
                     // First, as the reply can come before a large write returns.
-                    lock(&self.session).sent(command);
+                    lock(&self.shared.session).sent(command);
                     self.guarded(limits, |link| link.write_encoded(name, &args))
                 },
             );
@@ -92,15 +112,23 @@ impl SendHalf {
         self.guarded(limits, Link::flush).map_err(|error| error.on(&self.options.address))
     }
 
-    /// Flushes and closes the connection, which wakes a thread that waits in the other half.
+    /// Flushes, and closes the connection once the pending replies have been received. A thread
+    /// that then waits in the other half wakes with an error.
     pub fn close(mut self) -> Result<()> {
         let flushed = self.flush();
-        self.abandon();
+        let session = lock(&self.shared.session);
+        self.shared.closing.store(true, Ordering::SeqCst);
+        let is_done = session.pending() == 0;
+        drop(session);
+        if is_done {
+            self.abort();
+        }
         flushed
     }
 
-    /// Closes without flushing.
-    pub(crate) fn abandon(mut self) {
+    /// Closes the connection at once, which wakes a thread that waits in the other half. Pending
+    /// commands may or may not run.
+    pub fn abort(mut self) {
         self.link.fail(Error::new(ErrorKind::Closed, "the connection was closed"));
     }
 
@@ -126,7 +154,7 @@ impl Drop for SendHalf {
 pub struct ReceiveHalf {
     /// Its own session is empty.
     conn: Conn,
-    session: Arc<Mutex<Session>>,
+    shared: Arc<Shared>,
 }
 
 impl ReceiveHalf {
@@ -152,7 +180,7 @@ impl ReceiveHalf {
 
     /// How many commands have been sent and not answered.
     pub fn pending(&self) -> usize {
-        lock(&self.session).pending()
+        lock(&self.shared.session).pending()
     }
 
     /// Why this half is unusable, once it is.
@@ -166,7 +194,7 @@ impl ReceiveHalf {
         read: impl FnOnce(Reply<'_>) -> Result<R>,
     ) -> Result<R> {
         let received = self.receive_frame(limits).map_err(|error| {
-            let mut session = lock(&self.session);
+            let mut session = lock(&self.shared.session);
             let owed =
                 if self.conn.error().is_some() { session.give_up_next() } else { session.next() };
             error.with_outcome_unknown(owed.is_some())
@@ -180,11 +208,17 @@ impl ReceiveHalf {
         loop {
             let mut wait = self.conn.start(limits)?;
             let was_owed = {
-                let session = lock(&self.session);
+                let session = lock(&self.shared.session);
                 wait.extend(session.next_block_time());
+                if session.pending() == 0 && self.shared.closing.load(Ordering::SeqCst) {
+                    return Err(self
+                        .conn
+                        .link
+                        .fail(Error::new(ErrorKind::Closed, "the connection was closed")));
+                }
                 session.pending() > 0
             };
-            let session = &self.session;
+            let session = &self.shared.session;
             let listened = self.conn.guarded(&wait, |conn| {
                 loop {
                     if let Err(timeout) = conn.listen()? {
@@ -204,6 +238,23 @@ impl ReceiveHalf {
                 return listened;
             }
         }
+    }
+}
+
+impl Drop for ReceiveHalf {
+    fn drop(&mut self) {
+        let Conn { link, frame, options, id, .. } = &mut self.conn;
+        let (link, frame, options) = (link.take(), mem::take(frame), options.clone());
+        let conn = Conn {
+            link,
+            session: Session::default(),
+            frame,
+            options,
+            id: *id,
+            ambient: None,
+            retirement: None,
+        };
+        *lock(&self.shared.left_behind) = Some(conn);
     }
 }
 

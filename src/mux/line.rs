@@ -21,7 +21,7 @@ use crate::sync::lock;
 pub(super) struct Line {
     state: Mutex<State>,
     interrupter: Option<Waker>,
-    /// How long a reply that nobody waits for may be overdue before the server counts as silent.
+    /// How long the server may be silent, once a caller has given up, before new calls go elsewhere.
     patience: Duration,
 }
 
@@ -103,7 +103,9 @@ impl Line {
                 drop(state);
                 thread::park_timeout(remaining);
                 // The reader that delivered this finds the next thread for any work.
-                if let Some(verdict) = lock(mailbox).take() {
+                if let Some(verdict) =
+                    lock(mailbox).take_if(|verdict| matches!(verdict, Verdict::Answered(_)))
+                {
                     return verdict;
                 }
                 state = lock(&self.state);
@@ -116,19 +118,16 @@ impl Line {
     }
 
     fn admit(&self, state: &mut State, wait: &Wait) -> Result<()> {
+        let is_overdue = |since| wait.started().saturating_duration_since(since) >= self.patience;
         if state.traffic.is_idle() {
-            // As a pool does at a checkout: only the end of the stream arrives unasked.
-            if state.reader.as_mut().is_some_and(|reader| reader.link.is_readable().unwrap_or(true))
-            {
-                self.turn_away(
-                    state,
-                    Error::new(ErrorKind::Io, "the server closed the connection"),
-                );
+            if let Some(Err(why)) = state.reader.as_mut().map(|reader| reader.check_idle(wait)) {
+                self.turn_away(state, why);
             }
-        } else if state
-            .traffic
-            .abandoned_since()
-            .is_some_and(|since| wait.started().saturating_duration_since(since) >= self.patience)
+        } else if state.traffic.silent_since().is_some_and(is_overdue)
+            && !state
+                .reader
+                .as_mut()
+                .is_some_and(|reader| reader.link.is_readable().unwrap_or(false))
         {
             self.turn_away(state, Error::new(ErrorKind::Timeout, "the server is silent"));
         }
@@ -141,7 +140,11 @@ impl Line {
         let mut state = lock(&self.state);
         match written {
             Err(error) if !writer.link.wire().is_just_late(&error) => self.fail(&mut state, error),
-            _ => state.writer = Some(writer),
+            Err(_) => state.writer = Some(writer),
+            Ok(()) => {
+                state.traffic.end_write();
+                state.writer = Some(writer);
+            }
         }
         state
     }
@@ -227,7 +230,7 @@ impl State {
     }
 
     fn needs_reading(&self) -> bool {
-        self.reader.is_some() && self.traffic.replies_due().is_some()
+        self.reader.is_some() && self.traffic.may_read()
     }
 
     fn take_writer(&mut self) -> Option<Box<Writer>> {
@@ -269,6 +272,20 @@ impl Writer {
 }
 
 impl Reader {
+    /// As a pool does at a checkout: only pushes may have come unasked. It never waits.
+    fn check_idle(&mut self, wait: &Wait) -> Result<()> {
+        while self.link.is_readable()? {
+            self.link.wire().limit(wait);
+            if self.link.read_some(&mut self.parcel.frame, Pushes::Skip)? {
+                return Err(Error::new(
+                    ErrorKind::Protocol,
+                    "a reply came that no command asked for",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Tells whether the parcel has all its `replies`.
     fn read(&mut self, replies: usize, may_block: bool) -> Result<bool> {
         while self.parcel.roots.len() < replies {

@@ -21,8 +21,8 @@ use crate::subscriber::Subscriber;
 use crate::sync::lock;
 use line::Line;
 
-/// How long a silent connection is kept when calls have no timeout.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+/// A caller's short timeout says little about the server, so its silence must last this long.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// One connection that any number of threads share. Clones share it too.
 ///
@@ -114,7 +114,8 @@ impl Shared {
 
     fn dial(&self, wait: &Wait) -> Result<()> {
         if lock(&self.line).is_none() {
-            let patience = self.pool.options().timeout.unwrap_or(DEFAULT_PATIENCE);
+            let patience =
+                self.pool.options().timeout.map_or(PATIENCE, |limit| limit.min(PATIENCE));
             let line = Line::new(self.pool.dial_apart(&wait.for_step())?, patience)?;
             *lock(&self.line) = Some(Arc::new(line));
             if self.pool.is_closed() {

@@ -37,6 +37,8 @@ pub(super) struct Call {
     replies: usize,
     bytes: usize,
     started: Instant,
+    /// How many calls had been answered when it came.
+    delivered_before: u64,
     ends_write: bool,
     /// Memory for the reader, in exchange for the parcel with the replies.
     spare: Parcel,
@@ -45,7 +47,7 @@ pub(super) struct Call {
 impl Call {
     pub fn new(mailbox: &Mailbox, replies: usize, started: Instant, spare: Parcel) -> Self {
         let caller = Some((mailbox.clone(), std::thread::current()));
-        Self { caller, replies, bytes: 0, started, ends_write: false, spare }
+        Self { caller, replies, bytes: 0, started, delivered_before: 0, ends_write: false, spare }
     }
 
     fn is_from(&self, mailbox: &Mailbox) -> bool {
@@ -66,6 +68,11 @@ pub(super) struct Traffic {
     queued_bytes: Vec<u8>,
     sent: VecDeque<Call>,
     writes: usize,
+    /// The latest write is not complete.
+    is_writing: bool,
+    delivered: u64,
+    /// Since when nothing has been delivered, once that has made a caller leave.
+    silent_since: Option<Instant>,
 }
 
 impl Traffic {
@@ -78,7 +85,7 @@ impl Traffic {
             self.queued_bytes.extend_from_slice(piece);
             call.bytes += piece.len();
         }
-        self.queued.push_back(call);
+        self.queued.push_back(Call { delivered_before: self.delivered, ..call });
     }
 
     pub fn may_write(&self) -> bool {
@@ -89,9 +96,19 @@ impl Traffic {
     pub fn begin_write(&mut self, buffer: &mut Vec<u8>) {
         let Some(last) = self.queued.back_mut() else { return };
         last.ends_write = true;
-        self.writes += 1;
+        (self.writes, self.is_writing) = (self.writes + 1, true);
         self.sent.append(&mut self.queued);
         mem::swap(&mut self.queued_bytes, buffer);
+    }
+
+    pub fn end_write(&mut self) {
+        self.is_writing = false;
+    }
+
+    /// Whether a reply will come without anything more being written. A thread that blocked in a
+    /// read otherwise could not be woken to finish the write.
+    pub fn may_read(&self) -> bool {
+        !self.sent.is_empty() && self.writes > usize::from(self.is_writing)
     }
 
     /// How many replies the oldest sent call gets.
@@ -103,11 +120,18 @@ impl Traffic {
     pub fn deliver(&mut self, parcel: &mut Parcel) -> Option<Thread> {
         let call = self.sent.pop_front()?;
         self.writes -= usize::from(call.ends_write);
+        (self.delivered, self.silent_since) = (self.delivered + 1, None);
         Call::conclude(call.caller, Verdict::Answered(mem::replace(parcel, call.spare)))
     }
 
     /// Forgets a caller, and tells whether its call counts as sent.
     pub fn leave(&mut self, mailbox: &Mailbox) -> bool {
+        let call = self.sent.iter().chain(&self.queued).find(|call| call.is_from(mailbox));
+        if let Some(call) =
+            call.filter(|call| call.delivered_before == self.delivered && !self.sent.is_empty())
+        {
+            self.silent_since.get_or_insert(call.started);
+        }
         if let Some(place) = self.queued.iter().position(|call| call.is_from(mailbox)) {
             let start: usize = self.queued.range(..place).map(|call| call.bytes).sum();
             self.queued_bytes.drain(start..start + self.queued[place].bytes);
@@ -121,9 +145,8 @@ impl Traffic {
         true
     }
 
-    /// When the oldest sent call began, if its caller has left.
-    pub fn abandoned_since(&self) -> Option<Instant> {
-        self.sent.front().filter(|call| call.caller.is_none()).map(|call| call.started)
+    pub fn silent_since(&self) -> Option<Instant> {
+        self.silent_since
     }
 
     /// The waiting thread whose reply comes first.

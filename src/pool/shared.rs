@@ -98,12 +98,19 @@ impl Shared {
             trace::waited(self.connector.options(), now - asked, None);
         }
 
+        // Connections that have been idle longer than one that is silent are not waited for in turn.
+        let mut silent_since = None;
         while let Some((mut entry, stale)) = candidate {
-            match stale.or_else(|| self.test(&mut entry, now, limits).err()) {
-                None => return Ok((entry, lease)),
-                Some(departure) => self.discard(entry, departure),
+            let stale =
+                stale.or((silent_since >= Some(entry.idle_since)).then_some(Departure::TestFailed));
+            let Some(departure) = stale.or_else(|| self.test(&mut entry, now, limits).err()) else {
+                return Ok((entry, lease));
+            };
+            if entry.conn.error().is_some_and(Error::is_timeout) {
+                silent_since = Some(entry.idle_since);
             }
-            // A test that ran out of time must not condemn every idle connection in turn.
+            self.discard(entry, departure);
+            // If it is the checkout that has run out of time, the others are not to blame.
             limits
                 .start(None)
                 .remaining()

@@ -183,14 +183,14 @@ impl Roster {
         mut visit: impl FnMut(Conn, &Options, &Limits) -> Result<Option<T>>,
     ) -> Result<T> {
         let sentinels = self.sentinels();
-        let mut failure: Option<Error> = None;
+        let (mut failure, mut any_answered): (Option<Error>, _) = (None, false);
         for (index, sentinel) in sentinels.iter().enumerate() {
-            let limits = wait.for_one_server(index + 1 == sentinels.len());
+            let limits = wait.for_one_server(index + 1 == sentinels.len() && !any_answered);
             let limits =
                 limits.map_err(|over| failure.take().into_iter().fold(over, Error::caused_by))?;
             let is_it = |other: &Arc<Options>| Arc::ptr_eq(other, sentinel);
             match sentinel.dial(&limits).and_then(|conn| visit(conn, sentinel, &limits)) {
-                Ok(None) => {}
+                Ok(None) => any_answered = true,
                 Ok(Some(found)) => {
                     lock(&self.state).sentinels.sort_by_key(|other| !is_it(other));
                     return Ok(found);

@@ -61,7 +61,8 @@ macro_rules! controls {
             /// Subscribes to channels, and returns once the server has confirmed each.
             ///
             /// If some are refused, or not confirmed within the connection's timeout, that is
-            /// the error, and the others stay subscribed.
+            /// the error, and the others stay subscribed. One that was confirmed before counts as
+            /// confirmed, during an outage too.
             subscribe(channels) subscribe Channel;
             /// As [`subscribe`](Self::subscribe), to every channel that matches a glob.
             psubscribe(patterns) subscribe Pattern;

@@ -123,7 +123,7 @@ impl Supervisor {
         let lost: Vec<_> = self.lines.extract_if(|_, line| !ledger.has_line(line.id)).collect();
         drop(ledger);
         for (_, line) in lost {
-            line.sender.abandon();
+            line.sender.abort();
             let _ = line.reader.join();
         }
     }

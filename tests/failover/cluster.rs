@@ -288,7 +288,7 @@ fn reads_go_to_replicas_only_when_asked() {
     assert_eq!(conn.get("n").unwrap(), Some(1));
     servers.nodes[3..].iter().for_each(Server::restart);
     wait_until("a replica is read again", || {
-        conn.get::<i64>("n").is_ok() && gets(&servers.nodes[3..]) > 0
+        cluster.replicas().is_ok() && conn.get::<i64>("n").is_ok() && gets(&servers.nodes[3..]) > 0
     });
 }
 
@@ -355,4 +355,15 @@ fn a_malformed_slot_table_is_an_error() {
             Peer::answering(format!("*1\r\n*3\r\n:{first}\r\n:{last}\r\n*2\r\n$0\r\n\r\n:1\r\n"));
         says(&Cluster::new([scripted(&node)]).unwrap().get().unwrap_err(), "CLUSTER");
     }
+}
+
+#[test]
+fn a_node_that_refuses_exec_has_ended_the_transaction() {
+    let servers = testbed::Cluster::start();
+    let (mut conn, mut pipeline) =
+        (redial::dial(servers.nodes[0].url()).unwrap(), Pipeline::atomic());
+    ["a", "b"].iter().for_each(|prefix| _ = pipeline.incr(servers.key_on(0, prefix)));
+    refused(conn.run(&pipeline), "CROSSSLOT");
+    pipeline.clear();
+    assert!(conn.run(&pipeline).unwrap().is_empty());
 }

@@ -193,7 +193,7 @@ fn a_split_connection_serves_two_threads() {
 
         let waiter = std::thread::spawn(move || receiver.receive_timeout::<Value>(None));
         sender.close().unwrap();
-        fails(waiter.join().unwrap(), ErrorKind::Io);
+        assert!(!promptly(|| waiter.join()).unwrap().unwrap_err().outcome_unknown());
     });
 }
 
@@ -202,4 +202,28 @@ fn an_error_is_one_pointer_and_survives_io_error() {
     assert_eq!(size_of::<Error>(), size_of::<usize>());
     let error = Error::from(std::io::Error::from(Error::conversion("bad digits")));
     assert_eq!((error.kind(), error.to_string().as_str()), (ErrorKind::Conversion, "bad digits"));
+}
+
+#[test]
+fn ending_a_split_connection_loses_no_command() {
+    type Ending = fn(redial::SendHalf, redial::ReceiveHalf);
+    let endings: [Ending; 3] = [
+        |sender, receiver| drop((sender, receiver)),
+        |sender, receiver| drop((receiver, sender)),
+        |sender, mut receiver| {
+            sender.close().unwrap();
+            (0..=5000).for_each(|_| receiver.receive().unwrap());
+            fails(receiver.receive::<i64>(), ErrorKind::Closed);
+        },
+    ];
+    both(|redis| {
+        for end in endings {
+            let (mut sender, receiver) = redis.conn().split().unwrap();
+            sender.send("DEBUG", ("SLEEP", 0.05)).unwrap();
+            (0..5000).for_each(|_| sender.send("INCR", "n").unwrap());
+            end(sender, receiver);
+            redis.wait_for_clients(0);
+            assert_eq!(redis.cli("GETDEL n"), "5000");
+        }
+    });
 }

@@ -464,3 +464,40 @@ fn a_password_that_would_be_misread_is_refused() {
 fn an_ipv6_address_without_a_port_gets_the_default() {
     assert_eq!(Options::from_url("redis://[::1]").unwrap().address().to_string(), "[::1]:6379");
 }
+
+#[cfg(unix)]
+#[test]
+fn the_timeout_holds_for_a_slow_reader_on_a_unix_socket() {
+    let (ours, mut theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+    thread::spawn(move || {
+        while theirs.read(&mut vec![0; 256 << 10]).is_ok_and(|count| count > 0) {
+            thread::sleep(BRIEF);
+        }
+    });
+    let mut conn =
+        Conn::over(ours, Options::unix("pair").client_setinfo(false).timeout(BRIEF * 10)).unwrap();
+    fails(promptly(|| conn.set("key", vec![0_u8; 128 << 20])), ErrorKind::Timeout);
+}
+
+#[test]
+fn half_a_push_is_not_left_to_the_next_borrower() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port());
+    let options = Options::tcp("127.0.0.1", proxy.port()).protocol(Protocol::Resp3);
+    let pool = Pool::builder(options)
+        .on_connect(|conn| conn.call("CLIENT", ("TRACKING", "ON")))
+        .build()
+        .unwrap();
+    let mut conn = pool.get().unwrap();
+    conn.get::<String>("key").unwrap();
+    proxy.arm(Fault::Stall, Direction::ToClient, 12);
+    server.cli(&["SET", "key", "new"]);
+    wait_until("half has come", || proxy.is_stalled());
+    fails(conn.receive_timeout::<Value>(BRIEF), ErrorKind::Timeout);
+    drop(conn);
+    proxy.release();
+    assert_eq!(
+        (pool.get().unwrap().get("key").unwrap(), pool.stats().closed_broken),
+        (some("new"), 1)
+    );
+}

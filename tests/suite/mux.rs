@@ -92,33 +92,59 @@ fn a_caller_that_gives_up_leaves_alone() {
 }
 
 #[test]
-fn what_a_silent_server_is_sent_is_bounded() {
+fn a_silent_server_is_sent_little_and_is_left_though_a_caller_still_waits() {
     both(|redis| {
         let (mux, proxy) = proxied(redis, PATIENCE);
         proxy.arm(Fault::Stall, Direction::ToClient, 0);
-        let mut conn = mux.get().unwrap();
-        let in_doubt = (0..50)
-            .filter(|_| conn.with_timeout(BRIEF / 10).incr("n").unwrap_err().outcome_unknown())
-            .count();
-        proxy.release();
-        assert!(in_doubt <= 2);
-        assert_eq!(conn.incr("n").unwrap(), in_doubt as i64 + 1);
+        thread::scope(|threads| {
+            let patient = threads.spawn(|| echo(&mut mux.get()?.with_timeout(None), "patient"));
+            wait_until("it waits", || proxy.is_stalled());
+            let mut conn = mux.get().unwrap();
+            let outcomes = std::iter::repeat_with(|| conn.with_timeout(BRIEF * 4).incr("n").err());
+            let errors: Vec<_> = promptly(|| outcomes.map_while(|error| error).collect());
+            assert_eq!(
+                errors.iter().filter(|error| error.outcome_unknown()).count(),
+                1,
+                "{errors:?}"
+            );
+            proxy.release();
+            patient.join().unwrap().unwrap();
+        });
     });
 }
 
 #[test]
-fn a_write_that_was_left_halfway_is_finished_by_the_next_caller() {
+fn a_write_that_was_left_halfway_is_finished_by_a_caller_that_waits() {
     both(|redis| {
-        let (mux, proxy) = proxied(redis, PATIENCE);
-        let (mut conn, large) = (mux.get().unwrap(), vec![b'x'; 32 << 20]);
+        let ((mux, proxy), cancel) = (proxied(redis, PATIENCE), Cancel::new());
         proxy.arm(Fault::Stall, Direction::ToServer, 1000);
-        assert!(
-            fails(conn.with_timeout(BRIEF * 20).set("large", &large), ErrorKind::Timeout)
-                .outcome_unknown()
-        );
-        proxy.release();
-        assert_eq!(conn.strlen("large").unwrap(), 32 << 20);
+        thread::scope(|threads| {
+            let writer = threads
+                .spawn(|| mux.get()?.with_cancel(&cancel).set("large", vec![b'x'; 32 << 20]));
+            wait_until("the write is stuck", || proxy.is_stalled());
+            let bystander = threads.spawn(|| mux.get()?.strlen("large"));
+            fails(mux.get().unwrap().with_timeout(BRIEF).ping(), ErrorKind::Timeout);
+            cancel.cancel();
+            assert!(fails(writer.join().unwrap(), ErrorKind::Cancelled).outcome_unknown());
+            proxy.release();
+            assert_eq!(promptly(|| bystander.join()).unwrap().unwrap(), 32 << 20);
+        });
     });
+}
+
+#[test]
+fn a_push_on_an_idle_connection_is_skipped() {
+    let server = Server::start();
+    let options = Options::from_url(&server.url()).unwrap().protocol(Protocol::Resp3);
+    let mux = Mux::builder(options)
+        .on_connect(|conn| conn.call("CLIENT", ("TRACKING", "ON")))
+        .build()
+        .unwrap();
+    let mut conn = mux.get().unwrap();
+    let before = conn.get::<String>("key").map(|_| client_id(&mut conn)).unwrap();
+    server.cli(&["SET", "key", "new"]);
+    server.cli(&["PING"]);
+    assert_eq!(client_id(&mut conn), before);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Plain and atomic pipelines.
 
+use std::time::Duration;
+
 use redial::prelude::*;
 
 use crate::connection::Unencodable;
@@ -110,5 +112,28 @@ fn nothing_runs_behind_a_denied_multi() {
         pipeline.incr("n");
         refused(conn.run(&pipeline), "NOPERM");
         assert_eq!(conn.get::<i64>("n").unwrap(), None);
+    });
+}
+
+#[test]
+fn a_transaction_that_runs_out_of_time_never_leaves_multi_open() {
+    both(|redis| {
+        let mut pipeline = Pipeline::atomic();
+        pipeline.ping();
+        for micros in 0..600 {
+            let mut conn = redis.conn();
+            let _ = conn.with_timeout(Duration::from_micros(micros / 2)).run(&pipeline);
+            assert!(conn.error().is_some() || conn.call::<String>("ECHO", "ran").unwrap() == "ran");
+        }
+    });
+}
+
+#[test]
+fn a_pipeline_and_the_sends_before_it_share_one_limit() {
+    both(|redis| {
+        let (mut conn, mut pipeline) = (redis.conn(), Pipeline::new());
+        pipeline.call::<()>("DEBUG", ("SLEEP", 0.3));
+        conn.send("DEBUG", ("SLEEP", 0.3)).unwrap();
+        fails(conn.with_timeout(Duration::from_millis(500)).run(&pipeline), ErrorKind::Timeout);
     });
 }

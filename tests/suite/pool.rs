@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redial::Error;
 use redial::prelude::*;
@@ -248,5 +248,19 @@ fn a_connection_that_answered_readonly_is_not_reused() {
         refused(pool.get().unwrap().incr("n"), "READONLY");
         pool.get().unwrap().eval::<i64>("return redis.call('INCR', KEYS[1])", "n", ()).unwrap_err();
         assert_eq!(pool.stats().closed_retired, 2);
+    });
+}
+
+#[test]
+fn one_silent_test_condemns_the_connections_that_were_idle_longer() {
+    both(|redis| {
+        let silent = |conn: &mut Conn, _| {
+            conn.incr("tests")?;
+            conn.with_deadline(Instant::now() + BRIEF * 4).call("BLPOP", ("nothing", 0))
+        };
+        let pool = redis.pool().test_on_borrow(silent).build().unwrap();
+        drop([(); 5].map(|()| pool.get().unwrap()));
+        pool.get().unwrap();
+        assert_eq!((redis.cli("GET tests").as_str(), pool.stats().closed_test_failed), ("1", 5));
     });
 }
