@@ -7,7 +7,8 @@ use redial::prelude::*;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let pool = Pool::new(env::var("REDIS_URL")?)?;
-    let queue = format!("redial-example:{}:jobs", process::id());
+    // The tag in braces keeps the queue's keys together in a cluster.
+    let queue = format!("redial-example:{}:{{jobs}}", process::id());
     let (shutdown, (done, results)) = (Cancel::new(), mpsc::channel());
 
     let workers: Vec<_> = (0..3)

@@ -1,12 +1,13 @@
 //! Trying again, where that is safe.
 
-use std::thread;
 use std::time::Duration;
 
 use crate::backoff::Backoff;
-use crate::client::{AnyClient, Source, Tally};
+use crate::cancel::Cancel;
+use crate::client::{AnyClient, Tally};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Limits;
+use crate::limits::{Limits, Wait};
+use crate::source::Source;
 
 /// How often to try work that fails for a reason that passes, and how long to pause in between.
 ///
@@ -19,28 +20,44 @@ use crate::limits::Limits;
 /// retry.run_idempotent(&pool, |conn| conn.set("latest", visits))?;
 /// # Ok::<(), redial::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Retry {
-    pub(crate) attempts: u32,
-    pub(crate) backoff: Backoff,
+    attempts: u32,
+    backoff: Backoff,
+    pub(crate) limits: Limits,
 }
 
 impl Retry {
     /// Five attempts, with pauses from 100 ms up to 2 s.
     pub const fn new() -> Self {
-        Self { attempts: 5, backoff: Backoff::millis(100, 2000) }
+        Self { attempts: 5, backoff: Backoff::millis(100, 2000), limits: Limits::NONE }
     }
 
     /// How many attempts there are in all. There is always one.
-    pub const fn attempts(self, attempts: u32) -> Self {
-        Self { attempts, ..self }
+    pub const fn attempts(mut self, attempts: u32) -> Self {
+        self.attempts = attempts;
+        self
     }
 
     /// The first pause, which then doubles, and the longest. Each is up to half shorter, at
     /// random.
-    pub const fn backoff(self, first: Duration, longest: Duration) -> Self {
-        Self { backoff: Backoff { first, longest }, ..self }
+    pub const fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.backoff = Backoff { first, longest };
+        self
+    }
+
+    /// Has `cancel` end the pauses, and the calls that the work makes.
+    pub fn cancel(self, cancel: &Cancel) -> Self {
+        Self { limits: self.limits.and(&Limits::cancel(cancel)), ..self }
+    }
+
+    /// Pauses after so many `failures`, and tells whether another attempt follows.
+    pub(crate) fn pause(&self, failures: u32, wait: &Wait) -> Result<bool> {
+        if failures >= self.attempts {
+            return Ok(false);
+        }
+        wait.sleep(self.backoff.after(failures)).map(|()| true)
     }
 
     /// Runs `work` on a connection from `source`, and again on another if the command that failed
@@ -49,7 +66,7 @@ impl Retry {
     /// That covers a failed dial, a full pool, a connection found broken, and the replies
     /// `LOADING`, `BUSY`, `TRYAGAIN`, `CLUSTERDOWN`, `MASTERDOWN` and `READONLY`.
     pub fn run<R>(
-        self,
+        &self,
         source: &impl Source,
         work: impl FnMut(&mut AnyClient<'_>) -> Result<R>,
     ) -> Result<R> {
@@ -59,7 +76,7 @@ impl Retry {
     /// As [`run`](Self::run), for work that does no harm if it runs twice. It is also tried again
     /// after an [unknown outcome](Error::outcome_unknown), and after it has written.
     pub fn run_idempotent<R>(
-        self,
+        &self,
         source: &impl Source,
         work: impl FnMut(&mut AnyClient<'_>) -> Result<R>,
     ) -> Result<R> {
@@ -67,7 +84,7 @@ impl Retry {
     }
 
     fn repeat<R>(
-        self,
+        &self,
         source: &impl Source,
         idempotent: bool,
         mut work: impl FnMut(&mut AnyClient<'_>) -> Result<R>,
@@ -80,16 +97,21 @@ impl Retry {
                 Err(error) => Err(error),
                 Ok(mut conn) => work(&mut AnyClient::new(
                     &mut Tally { client: &mut conn, wrote: &mut wrote },
-                    &Limits::NONE,
+                    &self.limits,
                 )),
             };
             let Err(error) = &outcome else { return outcome };
             failures += 1;
             let is_safe = idempotent || !(wrote || error.outcome_unknown());
-            if failures >= self.attempts || !is_safe || !may_pass(error) {
+            let interrupted = |over: Error| {
+                over.with_outcome_unknown(wrote || error.outcome_unknown()).caused_by(error.clone())
+            };
+            if !(is_safe
+                && may_pass(error)
+                && self.pause(failures, &self.limits.for_pause()).map_err(interrupted)?)
+            {
                 return outcome;
             }
-            thread::sleep(self.backoff.after(failures));
         }
     }
 }

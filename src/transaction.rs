@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::args::{ArgList, Args};
-use crate::backoff::Backoff;
+
 use crate::catalog::{Effect, Spec, spec_by_name};
 use crate::client::{AnyClient, Client, Dispatch, Exclusive};
 use crate::error::{Error, ErrorKind, Result};
@@ -13,7 +13,8 @@ use crate::pipeline::{Pipeline, Replies};
 use crate::reply::Frame;
 use crate::retry::Retry;
 
-const DEFAULT_RETRY: Retry = Retry { attempts: 32, backoff: Backoff::millis(1, 64) };
+static DEFAULT_RETRY: Retry =
+    Retry::new().attempts(32).backoff(Duration::from_millis(1), Duration::from_millis(64));
 /// `UNWATCH` has its own limit, as the caller's may be what ended the transaction.
 const UNWATCH_LIMIT: Duration = Duration::from_secs(1);
 
@@ -25,6 +26,8 @@ pub trait Transactions: Client {
     /// If one has, it all starts again after a short pause, and the 32nd time is
     /// [`Aborted`](ErrorKind::Aborted). The result is what `prepare` returned last, with the
     /// replies of the pipeline. No key stays watched, however this ends.
+    ///
+    /// To decline for a reason of your own, add no writes and return it inside `Ok`.
     ///
     /// ```
     /// # use redial::prelude::*;
@@ -44,28 +47,26 @@ pub trait Transactions: Client {
         keys: impl Args,
         prepare: impl FnMut(&mut AnyClient<'_>, &mut Pipeline) -> Result<R>,
     ) -> Result<(R, Replies)> {
-        self.transaction_with(keys, DEFAULT_RETRY, prepare)
+        self.transaction_with(keys, &DEFAULT_RETRY, prepare)
     }
 
     /// As [`transaction`](Self::transaction), with the attempts and pauses of `retry`.
     fn transaction_with<R>(
         &mut self,
         keys: impl Args,
-        retry: Retry,
+        retry: &Retry,
         mut prepare: impl FnMut(&mut AnyClient<'_>, &mut Pipeline) -> Result<R>,
     ) -> Result<(R, Replies)> {
         let keys = ArgList::from_iter([keys]);
         let mut outcome = None;
-        self.dispatch_exclusive(&keys, &Limits::NONE, &mut |client, limits| {
+        self.dispatch_exclusive(&keys, &retry.limits, &mut |client, limits| {
             let mut failures = 0;
             while outcome.is_none() {
                 failures += 1;
                 match attempt(client, limits, &keys, &mut prepare) {
                     Err(error)
-                        if error.kind() == ErrorKind::Aborted && failures < retry.attempts =>
-                    {
-                        limits.for_pause().sleep(retry.backoff.after(failures))?;
-                    }
+                        if error.kind() == ErrorKind::Aborted
+                            && retry.pause(failures, &limits.for_pause())? => {}
                     result => outcome = Some(result?),
                 }
             }

@@ -62,7 +62,7 @@ use crate::error::Result;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a single Redis argument",
     label = "expected a string, bytes, a number or a bool",
-    note = "an `Option` or a list would shift the arguments after it: unwrap it, or store it whole with `redial::Json(&value)`",
+    note = "an `Option` or a list would shift the arguments after it: unwrap it, or store it whole with `Json(&value)` (feature `json`)",
     note = "a `u8` must be widened, as in `u32::from(n)`; for a type of your own, implement `redial::Arg`"
 )]
 pub trait Arg {
@@ -89,7 +89,8 @@ pub trait Arg {
     message = "`{Self}` is not a list of Redis arguments",
     label = "expected an argument, `()`, or a tuple, slice, `Vec`, set or map of them",
     note = "for optional arguments or an iterator, use `redial::ArgList`; for a reference that isn't accepted, `.as_args()`",
-    note = "for a struct, use `redial::Fields(&value)` or `redial::Json(&value)`"
+    note = "for a struct, derive `Serialize` and use `Fields(&value)` (feature `serde`) or `Json(&value)` (feature `json`)",
+    note = "a `u8` must be widened, as in `u32::from(n)`"
 )]
 pub trait Args {
     /// Writes each argument in turn. What [`Arg::write_arg`] says holds here too.

@@ -19,12 +19,12 @@ use std::time::Instant;
 pub use conn::ClusterConn;
 
 use crate::args::{Arg, ArgList};
-use crate::client::{SealedSource, Source};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::{Limits, Wait};
 use crate::options::{Credentials, IntoOptions, Options};
 use crate::pool::{PoolSettings, PoolStats, PooledConn, pool_setters};
+use crate::source::source;
 use crate::subscriber::{self, Route, Subscriber};
 use crate::transport::{Address, AddressMap};
 use directory::{Directory, Settings};
@@ -148,15 +148,7 @@ impl Cluster {
     }
 }
 
-impl SealedSource for Cluster {}
-
-impl Source for Cluster {
-    type Conn = ClusterConn;
-
-    fn get(&self) -> Result<ClusterConn> {
-        self.get()
-    }
-}
+source!(Cluster, ClusterConn);
 
 impl Route for Cluster {
     fn dial(&self, node: &subscriber::Node, limits: &Limits) -> Result<Conn> {

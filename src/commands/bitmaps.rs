@@ -18,7 +18,9 @@ commands! {
         /// How many bits in `range` are set.
         fn bitcount_range(key: impl Arg, range: BitRange) -> u64 { "BITCOUNT", (key, range.args()) }
         /// The offset of the first such bit. The string counts as followed by zeros.
-        fn bitpos(key: impl Arg, bit: bool) -> Option<u64> { "BITPOS", (key, bit), read = unless_negative }
+        fn bitpos(key: impl Arg, bit: bool) -> Option<u64> {
+            "BITPOS", (key, bit), read = unless_negative
+        }
         /// The offset of the first such bit in `range`.
         fn bitpos_range(key: impl Arg, bit: bool, range: BitRange) -> Option<u64> {
             "BITPOS", (key, bit, range.args()), read = unless_negative
@@ -28,12 +30,19 @@ commands! {
             "BITOP", (operation.word(), destination, Required(keys))
         }
         /// Stores a string with its bits inverted, and returns its length in bytes.
-        fn bitop_not(destination: impl Arg, key: impl Arg) -> u64 { "BITOP", ("NOT", destination, key) }
+        fn bitop_not(destination: impl Arg, key: impl Arg) -> u64 {
+            "BITOP", ("NOT", destination, key)
+        }
         /// Runs `steps`, with a result for each. It is `None` where [`Overflow::Fail`] stopped one.
-        fn bitfield(key: impl Arg, steps: BitField) -> Vec<Option<i64>> { "BITFIELD", (key, steps.0) }
+        fn bitfield(key: impl Arg, steps: BitField) -> Vec<Option<i64>> {
+            "BITFIELD", (key, steps.0)
+        }
         /// The integer of each type at each bit offset.
-        fn bitfield_ro(key: impl Arg, fields: impl IntoIterator<Item = (IntType, u64)>) -> Vec<i64> {
-            "BITFIELD_RO", (key, fields.into_iter().fold(BitField::new(), |steps, (kind, at)| steps.get(kind, at)).0)
+        fn bitfield_ro(
+            key: impl Arg, fields: impl IntoIterator<Item = (IntType, u64)>,
+        ) -> Vec<i64> {
+            "BITFIELD_RO",
+            (key, fields.into_iter().fold(BitField::new(), |steps, (kind, at)| steps.get(kind, at)).0)
         }
     }
 }

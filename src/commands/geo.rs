@@ -11,13 +11,17 @@ commands! {
     /// Commands on geo indexes. Every distance is in metres.
     pub trait GeoCommands {
         /// Adds or moves `(GeoPosition, member)` pairs, and returns how many members are new.
-        fn geoadd(key: impl Arg, entries: impl Args) -> u64 { "GEOADD", (key, Groups::<3, _>(entries)), if_empty = ZERO }
+        fn geoadd(key: impl Arg, entries: impl Args) -> u64 {
+            "GEOADD", (key, Groups::<3, _>(entries)), if_empty = ZERO
+        }
         /// As `geoadd` where the condition holds. Returns how many members are new or have moved.
         fn geoadd_with(key: impl Arg, entries: impl Args, condition: GeoaddIf) -> u64 {
             "GEOADD", (key, condition.word(), "CH", Groups::<3, _>(entries)), if_empty = ZERO
         }
         /// The distance between two members, if both are there.
-        fn geodist(key: impl Arg, from: impl Arg, to: impl Arg) -> Option<f64> { "GEODIST", (key, from, to) }
+        fn geodist(key: impl Arg, from: impl Arg, to: impl Arg) -> Option<f64> {
+            "GEODIST", (key, from, to)
+        }
         /// The geohash of each member.
         fn geohash(key: impl Arg, members: impl Args) -> Vec<Option<String>> {
             "GEOHASH", (key, Required(members)), if_empty = NOTHING
@@ -35,7 +39,9 @@ commands! {
             "GEOSEARCHSTORE", (destination, key, search.args())
         }
         /// Stores them as a sorted set by distance, and returns its size.
-        fn geosearchstore_distances(destination: impl Arg, key: impl Arg, search: GeoSearch) -> u64 {
+        fn geosearchstore_distances(
+            destination: impl Arg, key: impl Arg, search: GeoSearch,
+        ) -> u64 {
             "GEOSEARCHSTORE", (destination, key, search.args(), "STOREDIST")
         }
     }

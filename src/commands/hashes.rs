@@ -46,27 +46,41 @@ commands! {
         fn hstrlen(key: impl Arg, field: impl Arg) -> u64 { "HSTRLEN", (key, field) }
         /// The name of some field.
         fn hrandfield<T>(key: impl Arg) -> Option<T> { "HRANDFIELD", key }
-        /// The names of up to `count` different fields, or if it is negative, of that many with repeats.
+        /// The names of up to `count` different fields, or if it is negative, of that many with
+        /// repeats.
         fn hrandfield_count<T>(key: impl Arg, count: i64) -> Vec<T> { "HRANDFIELD", (key, count) }
         /// As `hrandfield_count`, with their values.
         fn hrandfield_with_values<F, T>(key: impl Arg, count: i64) -> Vec<(F, T)> {
             "HRANDFIELD", (key, count, "WITHVALUES")
         }
 
-        /// Sets fields, and returns how many are new. Pass a pair, a list of pairs, a map or `Fields`.
-        fn hset(key: impl Arg, entries: impl Args) -> u64 { "HSET", (key, pairs(entries)), if_empty = ZERO }
+        /// Sets fields, and returns how many are new. Pass a pair, a list of pairs, a map or
+        /// `Fields`.
+        fn hset(key: impl Arg, entries: impl Args) -> u64 {
+            "HSET", (key, pairs(entries)), if_empty = ZERO
+        }
         /// Sets a field if it does not exist, and tells whether it did so.
-        fn hsetnx(key: impl Arg, field: impl Arg, value: impl Arg) -> bool { "HSETNX", (key, field, value) }
+        fn hsetnx(key: impl Arg, field: impl Arg, value: impl Arg) -> bool {
+            "HSETNX", (key, field, value)
+        }
         /// Deletes fields, and returns how many there were.
-        fn hdel(key: impl Arg, fields: impl Args) -> u64 { "HDEL", (key, Required(fields)), if_empty = ZERO }
+        fn hdel(key: impl Arg, fields: impl Args) -> u64 {
+            "HDEL", (key, Required(fields)), if_empty = ZERO
+        }
         /// Adds `amount` to a field, and returns the sum.
-        fn hincrby(key: impl Arg, field: impl Arg, amount: i64) -> i64 { "HINCRBY", (key, field, amount) }
+        fn hincrby(key: impl Arg, field: impl Arg, amount: i64) -> i64 {
+            "HINCRBY", (key, field, amount)
+        }
         /// Adds `amount` to a field, and returns the sum.
-        fn hincrbyfloat(key: impl Arg, field: impl Arg, amount: f64) -> f64 { "HINCRBYFLOAT", (key, field, amount) }
+        fn hincrbyfloat(key: impl Arg, field: impl Arg, amount: f64) -> f64 {
+            "HINCRBYFLOAT", (key, field, amount)
+        }
 
-        /// Sets fields if the condition in `options` holds for all, and tells whether it did. Needs Redis 8.
+        /// Sets fields if the condition in `options` holds for all, and tells whether it did. Needs
+        /// Redis 8.
         fn hsetex(key: impl Arg, entries: impl Args, options: SetOptions) -> bool {
-            "HSETEX", (key, options.args("FNX", "FXX"), "FIELDS", Counted(pairs(entries), 2)), if_empty = ONE
+            "HSETEX", (key, options.args("FNX", "FXX"), "FIELDS", Counted(pairs(entries), 2)),
+            if_empty = ONE
         }
         /// The value of each field, which then gets `expiry`. Needs Redis 8.
         fn hgetex<T>(key: impl Arg, fields: impl Args, expiry: Expiry) -> Vec<Option<T>> {
@@ -82,7 +96,9 @@ commands! {
             "HPEXPIRE", (key, millis(time), listed(fields)), if_empty = NOTHING
         }
         /// As `hexpire`, for the fields for which the condition holds.
-        fn hexpire_with(key: impl Arg, fields: impl Args, time: Duration, condition: ExpireIf) -> Vec<FieldExpiry> {
+        fn hexpire_with(
+            key: impl Arg, fields: impl Args, time: Duration, condition: ExpireIf,
+        ) -> Vec<FieldExpiry> {
             "HPEXPIRE", (key, millis(time), condition.word(), listed(fields)), if_empty = NOTHING
         }
         /// Has fields expire at `time`.
@@ -90,8 +106,11 @@ commands! {
             "HPEXPIREAT", (key, unix_millis(time), listed(fields)), if_empty = NOTHING
         }
         /// As `hexpireat`, for the fields for which the condition holds.
-        fn hexpireat_with(key: impl Arg, fields: impl Args, time: SystemTime, condition: ExpireIf) -> Vec<FieldExpiry> {
-            "HPEXPIREAT", (key, unix_millis(time), condition.word(), listed(fields)), if_empty = NOTHING
+        fn hexpireat_with(
+            key: impl Arg, fields: impl Args, time: SystemTime, condition: ExpireIf,
+        ) -> Vec<FieldExpiry> {
+            "HPEXPIREAT", (key, unix_millis(time), condition.word(), listed(fields)),
+            if_empty = NOTHING
         }
         /// Removes the expiry of fields.
         fn hpersist(key: impl Arg, fields: impl Args) -> Vec<FieldExpiry> {

@@ -65,7 +65,9 @@ commands! {
             "PEXPIRE", (key, millis(time), condition.word())
         }
         /// Has `key` expire at `time`, and tells whether it exists.
-        fn expireat(key: impl Arg, time: SystemTime) -> bool { "PEXPIREAT", (key, unix_millis(time)) }
+        fn expireat(key: impl Arg, time: SystemTime) -> bool {
+            "PEXPIREAT", (key, unix_millis(time))
+        }
         /// As `expireat` if the condition holds. Tells whether it did.
         fn expireat_with(key: impl Arg, time: SystemTime, condition: ExpireIf) -> bool {
             "PEXPIREAT", (key, unix_millis(time), condition.word())
@@ -79,7 +81,9 @@ commands! {
         /// The same as `expire`.
         fn pexpire(key: impl Arg, time: Duration) -> bool { "PEXPIRE", (key, millis(time)) }
         /// The same as `expireat`.
-        fn pexpireat(key: impl Arg, time: SystemTime) -> bool { "PEXPIREAT", (key, unix_millis(time)) }
+        fn pexpireat(key: impl Arg, time: SystemTime) -> bool {
+            "PEXPIREAT", (key, unix_millis(time))
+        }
         /// The same as `ttl`.
         fn pttl(key: impl Arg) -> Ttl { "PTTL", key, read = expiry::one }
         /// The same as `expiretime`.
@@ -91,7 +95,8 @@ commands! {
         fn object_freq(key: impl Arg) -> Option<u64> { "OBJECT", ("FREQ", key) }
         /// How long it has not been used for.
         fn object_idletime(key: impl Arg) -> Option<Duration> {
-            "OBJECT", ("IDLETIME", key), read = |reply| Ok(reply.to::<Option<u64>>()?.map(Duration::from_secs))
+            "OBJECT", ("IDLETIME", key),
+            read = |reply| Ok(reply.to::<Option<u64>>()?.map(Duration::from_secs))
         }
         /// How many references the server has to the value.
         fn object_refcount(key: impl Arg) -> Option<u64> { "OBJECT", ("REFCOUNT", key) }
@@ -99,7 +104,9 @@ commands! {
         /// The elements of a list, set or sorted set, in order.
         fn sort<T>(key: impl Arg, options: SortOptions) -> Vec<T> { "SORT", (key, options.args()) }
         /// As `sort`, which a replica can answer. Needs Redis 7.
-        fn sort_ro<T>(key: impl Arg, options: SortOptions) -> Vec<T> { "SORT_RO", (key, options.args()) }
+        fn sort_ro<T>(key: impl Arg, options: SortOptions) -> Vec<T> {
+            "SORT_RO", (key, options.args())
+        }
         /// As `sort`, but stores a list and returns its length.
         fn sort_store(destination: impl Arg, key: impl Arg, options: SortOptions) -> u64 {
             "SORT", (key, options.args(), "STORE", destination)
@@ -107,9 +114,12 @@ commands! {
 
         /// Waits until `replicas` have this connection's writes, and returns how many do.
         /// `None` waits for ever.
-        fn wait(replicas: u64, limit: impl Into<Option<Duration>>) -> u64 { "WAIT", (replicas, block_millis(limit)) }
+        fn wait(replicas: u64, limit: impl Into<Option<Duration>>) -> u64 {
+            "WAIT", (replicas, block_millis(limit))
+        }
         /// Waits until this connection's writes are on disk, on the server if `local` and on
-        /// `replicas`. Returns whether the server has them, and how many replicas do. Needs Redis 7.2.
+        /// `replicas`. Returns whether the server has them, and how many replicas do. Needs Redis
+        /// 7.2.
         fn waitaof(local: bool, replicas: u64, limit: impl Into<Option<Duration>>) -> (bool, u64) {
             "WAITAOF", (local, replicas, block_millis(limit))
         }
@@ -117,7 +127,7 @@ commands! {
 }
 
 /// The type of a key.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeyType {
     /// A string, which may be a counter, a bitmap or a HyperLogLog.
@@ -340,7 +350,7 @@ impl SortOptions {
     }
 
     /// Largest first.
-    pub fn descending(self) -> Self {
+    pub fn rev(self) -> Self {
         Self { descending: true, ..self }
     }
 

@@ -10,8 +10,8 @@ use crate::args::{Arg, Args};
 commands! {
     /// Commands on lists. Indexes start at 0, and negative ones count from the end.
     ///
-    /// A blocking command waits for up to `limit`, or for ever if that is `None`, and the
-    /// connection's timeout only starts to count after it.
+    /// A blocking command waits for up to `block`, or for ever if that is `None`, and the
+    /// connection's timeout only starts to count after it. Zero is the shortest wait, not for ever.
     pub trait ListCommands {
         /// Adds values to the left, and returns the new length. No values is `Misuse`.
         fn lpush(key: impl Arg, values: impl Args) -> u64 { "LPUSH", (key, Required(values)) }
@@ -21,7 +21,8 @@ commands! {
         fn lpushx(key: impl Arg, values: impl Args) -> u64 { "LPUSHX", (key, Required(values)) }
         /// As `rpush` if the list exists.
         fn rpushx(key: impl Arg, values: impl Args) -> u64 { "RPUSHX", (key, Required(values)) }
-        /// Puts `value` on one side of the first `pivot`, if there is one, and returns the new length.
+        /// Puts `value` on one side of the first `pivot`, if there is one, and returns the new
+        /// length.
         fn linsert(key: impl Arg, side: Side, pivot: impl Arg, value: impl Arg) -> Option<u64> {
             "LINSERT", (key, if side == Side::Left { "BEFORE" } else { "AFTER" }, pivot, value),
             read = |reply| Ok(reply.to::<i64>()?.try_into().ok().filter(|&length| length > 0))
@@ -34,7 +35,9 @@ commands! {
         /// The element at `index`.
         fn lindex<T>(key: impl Arg, index: i64) -> Option<T> { "LINDEX", (key, index) }
         /// The elements from `start` to `stop`, both included.
-        fn lrange<T>(key: impl Arg, start: i64, stop: i64) -> Vec<T> { "LRANGE", (key, start, stop) }
+        fn lrange<T>(key: impl Arg, start: i64, stop: i64) -> Vec<T> {
+            "LRANGE", (key, start, stop)
+        }
         /// The index of the first `value`.
         fn lpos(key: impl Arg, value: impl Arg) -> Option<u64> { "LPOS", (key, value) }
         /// The indexes of `value`, as `options` say.
@@ -52,35 +55,44 @@ commands! {
         /// Takes the rightmost element.
         fn rpop<T>(key: impl Arg) -> Option<T> { "RPOP", key }
         /// Takes up to `count` elements from the left.
-        fn lpop_count<T>(key: impl Arg, count: u64) -> Vec<T> { "LPOP", (key, count), read = list_or_nil }
+        fn lpop_count<T>(key: impl Arg, count: u64) -> Vec<T> {
+            "LPOP", (key, count), read = list_or_nil
+        }
         /// Takes up to `count` elements from the right.
-        fn rpop_count<T>(key: impl Arg, count: u64) -> Vec<T> { "RPOP", (key, count), read = list_or_nil }
+        fn rpop_count<T>(key: impl Arg, count: u64) -> Vec<T> {
+            "RPOP", (key, count), read = list_or_nil
+        }
         /// Moves one element between lists, and returns it.
         fn lmove<T>(source: impl Arg, destination: impl Arg, from: Side, to: Side) -> Option<T> {
             "LMOVE", (source, destination, from.word(), to.word())
         }
-        /// Takes up to `count` elements from the first list that has any, and names it. Needs Redis 7.
+        /// Takes up to `count` elements from the first list that has any, and names it. Needs Redis
+        /// 7.
         fn lmpop<K, T>(keys: impl Args, from: Side, count: u64) -> Option<(K, Vec<T>)> {
             "LMPOP", (counted(keys), from.word(), "COUNT", count), if_empty = NIL
         }
 
         /// Waits to take the leftmost element of the first list that has any, and names that list.
-        fn blpop<K, T>(keys: impl Args, limit: impl Into<Option<Duration>>) -> Option<(K, T)> {
-            "BLPOP", (Required(keys), block_seconds(limit))
+        /// `None` waits for ever.
+        fn blpop<K, T>(keys: impl Args, block: impl Into<Option<Duration>>) -> Option<(K, T)> {
+            "BLPOP", (Required(keys), block_seconds(block))
         }
         /// As `blpop`, from the right.
-        fn brpop<K, T>(keys: impl Args, limit: impl Into<Option<Duration>>) -> Option<(K, T)> {
-            "BRPOP", (Required(keys), block_seconds(limit))
+        fn brpop<K, T>(keys: impl Args, block: impl Into<Option<Duration>>) -> Option<(K, T)> {
+            "BRPOP", (Required(keys), block_seconds(block))
         }
         /// As `lmove`, waiting for an element.
         fn blmove<T>(
-            source: impl Arg, destination: impl Arg, from: Side, to: Side, limit: impl Into<Option<Duration>>,
+            source: impl Arg, destination: impl Arg, from: Side, to: Side,
+            block: impl Into<Option<Duration>>,
         ) -> Option<T> {
-            "BLMOVE", (source, destination, from.word(), to.word(), block_seconds(limit))
+            "BLMOVE", (source, destination, from.word(), to.word(), block_seconds(block))
         }
         /// As `lmpop`, waiting for an element.
-        fn blmpop<K, T>(keys: impl Args, from: Side, count: u64, limit: impl Into<Option<Duration>>) -> Option<(K, Vec<T>)> {
-            "BLMPOP", (block_seconds(limit), counted(keys), from.word(), "COUNT", count)
+        fn blmpop<K, T>(
+            keys: impl Args, from: Side, count: u64, block: impl Into<Option<Duration>>,
+        ) -> Option<(K, Vec<T>)> {
+            "BLMPOP", (block_seconds(block), counted(keys), from.word(), "COUNT", count)
         }
     }
 }

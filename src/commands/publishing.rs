@@ -15,11 +15,15 @@ commands! {
         /// The channels that match a glob and have subscribers.
         fn pubsub_channels<T>(pattern: impl Arg) -> Vec<T> { "PUBSUB", ("CHANNELS", pattern) }
         /// As `pubsub_channels`, for shard channels.
-        fn pubsub_shardchannels<T>(pattern: impl Arg) -> Vec<T> { "PUBSUB", ("SHARDCHANNELS", pattern) }
+        fn pubsub_shardchannels<T>(pattern: impl Arg) -> Vec<T> {
+            "PUBSUB", ("SHARDCHANNELS", pattern)
+        }
         /// Each channel, and how many subscribers it has.
         fn pubsub_numsub<T>(channels: impl Args) -> Vec<(T, u64)> { "PUBSUB", ("NUMSUB", channels) }
         /// As `pubsub_numsub`, for shard channels.
-        fn pubsub_shardnumsub<T>(channels: impl Args) -> Vec<(T, u64)> { "PUBSUB", ("SHARDNUMSUB", channels) }
+        fn pubsub_shardnumsub<T>(channels: impl Args) -> Vec<(T, u64)> {
+            "PUBSUB", ("SHARDNUMSUB", channels)
+        }
         /// How many patterns are subscribed to.
         fn pubsub_numpat() -> u64 { "PUBSUB", "NUMPAT" }
     }

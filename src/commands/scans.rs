@@ -15,13 +15,21 @@ commands! {
     /// every page.
     pub trait ScanCommands {
         /// A page of keys.
-        fn scan<T>(cursor: u64, options: impl Into<KeyScanOptions>) -> ScanPage<T> { "SCAN", (cursor, options.into().args()) }
+        fn scan<T>(cursor: u64, options: impl Into<KeyScanOptions>) -> ScanPage<T> {
+            "SCAN", (cursor, options.into().args())
+        }
         /// A page of a hash's fields and their values.
-        fn hscan<F, T>(key: impl Arg, cursor: u64, options: ScanOptions) -> ScanPage<(F, T)> { "HSCAN", (key, cursor, options.args()) }
+        fn hscan<F, T>(key: impl Arg, cursor: u64, options: ScanOptions) -> ScanPage<(F, T)> {
+            "HSCAN", (key, cursor, options.args())
+        }
         /// A page of a set's members.
-        fn sscan<T>(key: impl Arg, cursor: u64, options: ScanOptions) -> ScanPage<T> { "SSCAN", (key, cursor, options.args()) }
+        fn sscan<T>(key: impl Arg, cursor: u64, options: ScanOptions) -> ScanPage<T> {
+            "SSCAN", (key, cursor, options.args())
+        }
         /// A page of a sorted set's members and their scores.
-        fn zscan<T>(key: impl Arg, cursor: u64, options: ScanOptions) -> ScanPage<(T, f64)> { "ZSCAN", (key, cursor, options.args()) }
+        fn zscan<T>(key: impl Arg, cursor: u64, options: ScanOptions) -> ScanPage<(T, f64)> {
+            "ZSCAN", (key, cursor, options.args())
+        }
     }
 }
 

@@ -12,40 +12,60 @@ commands! {
     /// script. Functions and the read-only forms need Redis 7.
     pub trait ScriptCommands {
         /// Runs a script, which gets `keys` as `KEYS` and `args` as `ARGV`.
-        fn eval<T>(source: impl Arg, keys: impl Args, args: impl Args) -> T { "EVAL", (source, Counted(keys, 1), args) }
+        fn eval<T>(source: impl Arg, keys: impl Args, args: impl Args) -> T {
+            "EVAL", (source, Counted(keys, 1), args)
+        }
         /// As `eval`, for a script that only reads.
-        fn eval_ro<T>(source: impl Arg, keys: impl Args, args: impl Args) -> T { "EVAL_RO", (source, Counted(keys, 1), args) }
+        fn eval_ro<T>(source: impl Arg, keys: impl Args, args: impl Args) -> T {
+            "EVAL_RO", (source, Counted(keys, 1), args)
+        }
         /// As `eval`, for a script that the server has.
-        fn evalsha<T>(hash: impl Arg, keys: impl Args, args: impl Args) -> T { "EVALSHA", (hash, Counted(keys, 1), args) }
+        fn evalsha<T>(hash: impl Arg, keys: impl Args, args: impl Args) -> T {
+            "EVALSHA", (hash, Counted(keys, 1), args)
+        }
         /// As `evalsha`, for a script that only reads.
-        fn evalsha_ro<T>(hash: impl Arg, keys: impl Args, args: impl Args) -> T { "EVALSHA_RO", (hash, Counted(keys, 1), args) }
+        fn evalsha_ro<T>(hash: impl Arg, keys: impl Args, args: impl Args) -> T {
+            "EVALSHA_RO", (hash, Counted(keys, 1), args)
+        }
         /// Gives the server a script, and returns its hash.
         fn script_load(source: impl Arg) -> String { "SCRIPT", ("LOAD", source) }
         /// Whether the server has each script.
-        fn script_exists(hashes: impl Args) -> Vec<bool> { "SCRIPT", ("EXISTS", Required(hashes)), if_empty = NOTHING }
+        fn script_exists(hashes: impl Args) -> Vec<bool> {
+            "SCRIPT", ("EXISTS", Required(hashes)), if_empty = NOTHING
+        }
         /// Has the server forget every script.
         fn script_flush() -> () { "SCRIPT", "FLUSH" }
         /// Stops the script that is running, if it has written nothing.
         fn script_kill() -> () { "SCRIPT", "KILL" }
 
         /// Runs a function.
-        fn fcall<T>(function: impl Arg, keys: impl Args, args: impl Args) -> T { "FCALL", (function, Counted(keys, 1), args) }
+        fn fcall<T>(function: impl Arg, keys: impl Args, args: impl Args) -> T {
+            "FCALL", (function, Counted(keys, 1), args)
+        }
         /// As `fcall`, for a function that only reads.
-        fn fcall_ro<T>(function: impl Arg, keys: impl Args, args: impl Args) -> T { "FCALL_RO", (function, Counted(keys, 1), args) }
+        fn fcall_ro<T>(function: impl Arg, keys: impl Args, args: impl Args) -> T {
+            "FCALL_RO", (function, Counted(keys, 1), args)
+        }
         /// Loads a new library, and returns its name.
         fn function_load(source: impl Arg) -> String { "FUNCTION", ("LOAD", source) }
         /// As `function_load`, over any library of that name.
-        fn function_load_replace(source: impl Arg) -> String { "FUNCTION", ("LOAD", "REPLACE", source) }
+        fn function_load_replace(source: impl Arg) -> String {
+            "FUNCTION", ("LOAD", "REPLACE", source)
+        }
         /// Deletes a library.
         fn function_delete(library: impl Arg) -> () { "FUNCTION", ("DELETE", library) }
         /// Deletes every library.
         fn function_flush() -> () { "FUNCTION", "FLUSH" }
         /// The libraries whose names match a glob.
-        fn function_list(pattern: impl Arg) -> Vec<Library> { "FUNCTION", ("LIST", "LIBRARYNAME", pattern, "WITHCODE") }
+        fn function_list(pattern: impl Arg) -> Vec<Library> {
+            "FUNCTION", ("LIST", "LIBRARYNAME", pattern, "WITHCODE")
+        }
         /// Every library in the server's own format, for `function_restore`.
         fn function_dump() -> Vec<u8> { "FUNCTION", "DUMP" }
         /// Loads what `function_dump` returned.
-        fn function_restore(dump: impl Arg, policy: RestorePolicy) -> () { "FUNCTION", ("RESTORE", dump, policy.word()) }
+        fn function_restore(dump: impl Arg, policy: RestorePolicy) -> () {
+            "FUNCTION", ("RESTORE", dump, policy.word())
+        }
         /// What the functions are doing.
         fn function_stats() -> FunctionStats { "FUNCTION", "STATS" }
         /// Stops the function that is running, if it has written nothing.

@@ -16,7 +16,8 @@ commands! {
     pub trait ServerCommands {
         /// Checks that the server answers.
         fn ping() -> () { "PING", () }
-        /// The server's report on `sections`, or on the usual ones for `()`. Redis 6 takes only one.
+        /// The server's report on `sections`, or on the usual ones for `()`. Redis 6 takes only
+        /// one.
         fn info(sections: impl Args) -> Info { "INFO", sections }
         /// The server's clock.
         fn time() -> SystemTime { "TIME", (), read = time }
@@ -33,7 +34,9 @@ commands! {
             "CONFIG", ("GET", Required(patterns)), if_empty = NOTHING
         }
         /// Changes settings, given as pairs of a name and a value. Redis 6 takes only one.
-        fn config_set(settings: impl Args) -> () { "CONFIG", ("SET", pairs(settings)), if_empty = *OK }
+        fn config_set(settings: impl Args) -> () {
+            "CONFIG", ("SET", pairs(settings)), if_empty = *OK
+        }
         /// The latest `count` slow commands, newest first.
         fn slowlog_get(count: u64) -> Vec<SlowLogEntry> { "SLOWLOG", ("GET", count) }
         /// The latest spike of each kind of event.

@@ -9,9 +9,13 @@ commands! {
     /// Commands on sets.
     pub trait SetCommands {
         /// Adds members, and returns how many are new.
-        fn sadd(key: impl Arg, members: impl Args) -> u64 { "SADD", (key, Required(members)), if_empty = ZERO }
+        fn sadd(key: impl Arg, members: impl Args) -> u64 {
+            "SADD", (key, Required(members)), if_empty = ZERO
+        }
         /// Removes members, and returns how many there were.
-        fn srem(key: impl Arg, members: impl Args) -> u64 { "SREM", (key, Required(members)), if_empty = ZERO }
+        fn srem(key: impl Arg, members: impl Args) -> u64 {
+            "SREM", (key, Required(members)), if_empty = ZERO
+        }
         /// Moves a member between sets, and tells whether it was there.
         fn smove(source: impl Arg, destination: impl Arg, member: impl Arg) -> bool {
             "SMOVE", (source, destination, member)
@@ -47,10 +51,16 @@ commands! {
             "SINTERCARD", (counted(keys), named("LIMIT", limit.into())), if_empty = ZERO
         }
         /// Stores what `sdiff` returns, and returns its size.
-        fn sdiffstore(destination: impl Arg, keys: impl Args) -> u64 { "SDIFFSTORE", (destination, Required(keys)) }
+        fn sdiffstore(destination: impl Arg, keys: impl Args) -> u64 {
+            "SDIFFSTORE", (destination, Required(keys))
+        }
         /// Stores what `sinter` returns, and returns its size.
-        fn sinterstore(destination: impl Arg, keys: impl Args) -> u64 { "SINTERSTORE", (destination, Required(keys)) }
+        fn sinterstore(destination: impl Arg, keys: impl Args) -> u64 {
+            "SINTERSTORE", (destination, Required(keys))
+        }
         /// Stores what `sunion` returns, and returns its size.
-        fn sunionstore(destination: impl Arg, keys: impl Args) -> u64 { "SUNIONSTORE", (destination, Required(keys)) }
+        fn sunionstore(destination: impl Arg, keys: impl Args) -> u64 {
+            "SUNIONSTORE", (destination, Required(keys))
+        }
     }
 }

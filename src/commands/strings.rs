@@ -30,7 +30,9 @@ commands! {
         /// The value of `key`, which is then deleted.
         fn getdel<T>(key: impl Arg) -> Option<T> { "GETDEL", key }
         /// The value of `key`, which then gets `expiry`.
-        fn getex<T>(key: impl Arg, expiry: Expiry) -> Option<T> { "GETEX", (key, expiry.args(Some("PERSIST"))) }
+        fn getex<T>(key: impl Arg, expiry: Expiry) -> Option<T> {
+            "GETEX", (key, expiry.args(Some("PERSIST")))
+        }
         /// The bytes from `start` to `end`, both included. Negative offsets count from the end.
         fn getrange<T>(key: impl Arg, start: i64, end: i64) -> T { "GETRANGE", (key, start, end) }
         /// The value of each key.
@@ -53,7 +55,9 @@ commands! {
         /// As `mset` if none of the keys exists. Tells whether that was so.
         fn msetnx(entries: impl Args) -> bool { "MSETNX", pairs(entries), if_empty = ONE }
         /// Overwrites the value from `offset` on, and returns its new length.
-        fn setrange(key: impl Arg, offset: u64, value: impl Arg) -> u64 { "SETRANGE", (key, offset, value) }
+        fn setrange(key: impl Arg, offset: u64, value: impl Arg) -> u64 {
+            "SETRANGE", (key, offset, value)
+        }
         /// Adds to the end of the value, and returns its new length.
         fn append(key: impl Arg, value: impl Arg) -> u64 { "APPEND", (key, value) }
 

@@ -25,7 +25,8 @@ thread_local! {
     static SPARE: Cell<Option<(Batch, Parcel)>> = const { Cell::new(None) };
 }
 
-/// What [`Mux::get`](crate::Mux::get) returns. It is a [`Client`], and stays usable after any error.
+/// What [`Mux::get`](crate::Mux::get) returns. It is a [`Client`], and stays usable after any
+/// error.
 pub struct MuxConn {
     shared: Arc<Shared>,
     mailbox: Mailbox,

@@ -21,7 +21,8 @@ use crate::sync::lock;
 pub(super) struct Line {
     state: Mutex<State>,
     interrupter: Option<Waker>,
-    /// How long the server may be silent, once a caller has given up, before new calls go elsewhere.
+    /// How long the server may be silent, once a caller has given up, before new calls go
+    /// elsewhere.
     patience: Duration,
 }
 

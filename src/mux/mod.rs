@@ -11,12 +11,12 @@ use std::time::Duration;
 
 pub use conn::MuxConn;
 
-use crate::client::{SealedSource, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flight::Flight;
 use crate::limits::Wait;
 use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
+use crate::source::source;
 use crate::subscriber::Subscriber;
 use crate::sync::lock;
 use line::Line;
@@ -29,8 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// Calls that overlap are written together and answered in one go, which costs the client and
 /// the server far less than a round trip each. There is no timer and no thread of its own.
 ///
-/// A caller that times out or is cancelled leaves alone. If the connection breaks, the calls that
-/// were sent fail, and the next one dials. Blocking commands and
+/// A caller that times out or is cancelled does not affect the others. If the connection breaks,
+/// the calls that were sent fail, and the next one dials. Blocking commands and
 /// [`transaction`](crate::Transactions::transaction) use a pool behind it. Any other command that
 /// would change the connection, such as `SELECT`, is [`Misuse`](ErrorKind::Misuse).
 ///
@@ -137,15 +137,7 @@ impl Shared {
     }
 }
 
-impl SealedSource for Mux {}
-
-impl Source for Mux {
-    type Conn = MuxConn;
-
-    fn get(&self) -> Result<MuxConn> {
-        self.get()
-    }
-}
+source!(Mux, MuxConn);
 
 impl fmt::Debug for Mux {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -98,7 +98,8 @@ impl Shared {
             trace::waited(self.connector.options(), now - asked, None);
         }
 
-        // Connections that have been idle longer than one that is silent are not waited for in turn.
+        // Connections that have been idle longer than one that is silent are not waited for in
+        // turn.
         let mut silent_since = None;
         while let Some((mut entry, stale)) = candidate {
             let stale =

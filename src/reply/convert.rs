@@ -1,6 +1,6 @@
 //! The conversion trait, and the conversions to single values.
 
-use super::parser::parse_float;
+use super::tokens::parse_float;
 use super::view::{Reply, not_utf8};
 use crate::error::{Result, ServerError};
 
@@ -51,7 +51,8 @@ use crate::error::{Result, ServerError};
 #[diagnostic::on_unimplemented(
     message = "a Redis reply can't be converted to `{Self}`",
     label = "expected an owned type such as `String`, `i64`, `Vec<T>` or `Option<T>`",
-    note = "to borrow from the reply, use `call_with`; for a struct, ask for `redial::Fields<T>` or `redial::Json<T>`",
+    note = "to ignore the reply, write `call::<()>`; to borrow from it, use `call_with`",
+    note = "for a struct that derives `Deserialize`, ask for `Fields<T>` (feature `serde`) or `Json<T>` (feature `json`)",
     note = "a `u8` must be read as a wider integer; for a type of your own, implement `redial::FromReply`"
 )]
 pub trait FromReply: Sized {

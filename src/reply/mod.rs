@@ -5,6 +5,7 @@ mod collections;
 mod convert;
 mod frame;
 mod parser;
+mod tokens;
 mod value;
 mod view;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::convert::FromReply;
 use super::frame::{Frame, Kind};
-use super::parser::parse_float;
+use super::tokens::parse_float;
 use super::view::Reply;
 use crate::error::{Error, OneLine, Result, ServerError};
 

@@ -99,3 +99,16 @@ fn errors_that_would_come_again_are_returned_at_once() {
         assert_eq!(attempts, 3);
     });
 }
+
+#[test]
+fn a_cancellation_ends_the_pause() {
+    let (port, cancel) = (Port::reserve(), Cancel::new());
+    let pool = Pool::new(Options::tcp("127.0.0.1", port.number())).unwrap();
+    let retry = Retry::new().backoff(Duration::MAX, Duration::MAX).cancel(&cancel);
+    std::thread::scope(|threads| {
+        let work = threads.spawn(|| retry.run(&pool, |conn| conn.incr("n")));
+        wait_until("it has failed once", || pool.stats().dial_failures == 1);
+        cancel.cancel();
+        says(&fails(work.join().unwrap(), ErrorKind::Cancelled), "refused");
+    });
+}

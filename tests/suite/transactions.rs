@@ -16,7 +16,7 @@ fn threads_that_read_and_then_write_lose_nothing() {
         let add_one = || {
             let (slot, replies) = source.get()?.transaction_with(
                 "n",
-                Retry::new().attempts(9999).backoff(BRIEF / 50, BRIEF),
+                &Retry::new().attempts(9999).backoff(BRIEF / 50, BRIEF),
                 |conn, writes| Ok(writes.set("n", conn.get::<i64>("n")?.unwrap_or(0) + 1)),
             )?;
             replies.get(slot)
@@ -39,7 +39,7 @@ fn the_attempts_are_bounded() {
         let mut attempts = 0;
         let outcome = redis.conn().transaction_with(
             "n",
-            Retry::new().attempts(3).backoff(Duration::ZERO, BRIEF),
+            &Retry::new().attempts(3).backoff(Duration::ZERO, BRIEF),
             |_, writes| {
                 attempts += 1;
                 redis.cli("INCR n");

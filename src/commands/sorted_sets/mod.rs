@@ -33,22 +33,31 @@ commands! {
     /// ```
     pub trait SortedSetCommands {
         /// Adds or updates `(score, member)` pairs, and returns how many members are new.
-        fn zadd(key: impl Arg, entries: impl Args) -> u64 { "ZADD", (key, pairs(entries)), if_empty = ZERO }
-        /// As `zadd` where the condition holds. Returns how many members are new or have a new score.
+        fn zadd(key: impl Arg, entries: impl Args) -> u64 {
+            "ZADD", (key, pairs(entries)), if_empty = ZERO
+        }
+        /// As `zadd` where the condition holds. Returns how many members are new or have a new
+        /// score.
         fn zadd_with(key: impl Arg, entries: impl Args, condition: ZaddIf) -> u64 {
             "ZADD", (key, condition.words(), "CH", pairs(entries)), if_empty = ZERO
         }
         /// Adds `amount` to a member's score, and returns the sum.
-        fn zincrby(key: impl Arg, amount: f64, member: impl Arg) -> f64 { "ZINCRBY", (key, amount, member) }
+        fn zincrby(key: impl Arg, amount: f64, member: impl Arg) -> f64 {
+            "ZINCRBY", (key, amount, member)
+        }
         /// As `zincrby` if the condition holds (`ZADD … INCR`).
-        fn zincrby_with(key: impl Arg, amount: f64, member: impl Arg, condition: ZaddIf) -> Option<f64> {
+        fn zincrby_with(
+            key: impl Arg, amount: f64, member: impl Arg, condition: ZaddIf,
+        ) -> Option<f64> {
             "ZADD", (key, condition.words(), "INCR", amount, member)
         }
 
         /// How many members there are.
         fn zcard(key: impl Arg) -> u64 { "ZCARD", key }
         /// How many have a score in `range`.
-        fn zcount(key: impl Arg, range: impl RangeBounds<f64>) -> u64 { "ZCOUNT", (key, scores(range)) }
+        fn zcount(key: impl Arg, range: impl RangeBounds<f64>) -> u64 {
+            "ZCOUNT", (key, scores(range))
+        }
         /// How many are in `range`.
         fn zlexcount(key: impl Arg, range: LexRange) -> u64 { "ZLEXCOUNT", (key, range.ends()) }
         /// The score of a member.
@@ -62,7 +71,9 @@ commands! {
         /// The rank of a member, from the highest score.
         fn zrevrank(key: impl Arg, member: impl Arg) -> Option<u64> { "ZREVRANK", (key, member) }
         /// As `zrank`, with the score. Needs Redis 7.2.
-        fn zrank_with_score(key: impl Arg, member: impl Arg) -> Option<(u64, f64)> { "ZRANK", (key, member, "WITHSCORE") }
+        fn zrank_with_score(key: impl Arg, member: impl Arg) -> Option<(u64, f64)> {
+            "ZRANK", (key, member, "WITHSCORE")
+        }
         /// As `zrevrank`, with the score. Needs Redis 7.2.
         fn zrevrank_with_score(key: impl Arg, member: impl Arg) -> Option<(u64, f64)> {
             "ZREVRANK", (key, member, "WITHSCORE")
@@ -77,23 +88,31 @@ commands! {
         }
 
         /// The members from rank `start` to `stop`, both included.
-        fn zrange<T>(key: impl Arg, start: i64, stop: i64) -> Vec<T> { "ZRANGE", (key, start, stop) }
+        fn zrange<T>(key: impl Arg, start: i64, stop: i64) -> Vec<T> {
+            "ZRANGE", (key, start, stop)
+        }
         /// As `zrange`, with their scores.
         fn zrange_with_scores<T>(key: impl Arg, start: i64, stop: i64) -> Vec<(T, f64)> {
             "ZRANGE", (key, start, stop, "WITHSCORES")
         }
         /// As `zrange`, with ranks from the highest score.
-        fn zrange_rev<T>(key: impl Arg, start: i64, stop: i64) -> Vec<T> { "ZRANGE", (key, start, stop, "REV") }
+        fn zrange_rev<T>(key: impl Arg, start: i64, stop: i64) -> Vec<T> {
+            "ZRANGE", (key, start, stop, "REV")
+        }
         /// As `zrange_rev`, with their scores.
         fn zrange_rev_with_scores<T>(key: impl Arg, start: i64, stop: i64) -> Vec<(T, f64)> {
             "ZRANGE", (key, start, stop, "REV", "WITHSCORES")
         }
         /// The members with a score in `range`, which goes from low to high in either direction.
-        fn zrange_by_score<T>(key: impl Arg, range: impl RangeBounds<f64>, options: RangeOptions) -> Vec<T> {
+        fn zrange_by_score<T>(
+            key: impl Arg, range: impl RangeBounds<f64>, options: RangeOptions,
+        ) -> Vec<T> {
             "ZRANGE", (key, options.args(scores(range), "BYSCORE"))
         }
         /// As `zrange_by_score`, with their scores.
-        fn zrange_by_score_with_scores<T>(key: impl Arg, range: impl RangeBounds<f64>, options: RangeOptions) -> Vec<(T, f64)> {
+        fn zrange_by_score_with_scores<T>(
+            key: impl Arg, range: impl RangeBounds<f64>, options: RangeOptions,
+        ) -> Vec<(T, f64)> {
             "ZRANGE", (key, options.args(scores(range), "BYSCORE"), "WITHSCORES")
         }
         /// The members in `range`.
@@ -105,22 +124,35 @@ commands! {
             "ZRANGESTORE", (destination, key, start, stop)
         }
         /// Stores what `zrange_by_score` finds, and returns its size.
-        fn zrangestore_by_score(destination: impl Arg, key: impl Arg, range: impl RangeBounds<f64>, options: RangeOptions) -> u64 {
+        fn zrangestore_by_score(
+            destination: impl Arg, key: impl Arg, range: impl RangeBounds<f64>,
+            options: RangeOptions,
+        ) -> u64 {
             "ZRANGESTORE", (destination, key, options.args(scores(range), "BYSCORE"))
         }
         /// Stores what `zrange_by_lex` finds, and returns its size.
-        fn zrangestore_by_lex(destination: impl Arg, key: impl Arg, range: LexRange, options: RangeOptions) -> u64 {
+        fn zrangestore_by_lex(
+            destination: impl Arg, key: impl Arg, range: LexRange, options: RangeOptions,
+        ) -> u64 {
             "ZRANGESTORE", (destination, key, options.args(range.ends(), "BYLEX"))
         }
 
         /// Removes members, and returns how many there were.
-        fn zrem(key: impl Arg, members: impl Args) -> u64 { "ZREM", (key, Required(members)), if_empty = ZERO }
+        fn zrem(key: impl Arg, members: impl Args) -> u64 {
+            "ZREM", (key, Required(members)), if_empty = ZERO
+        }
         /// Removes the members from rank `start` to `stop`, and returns how many went.
-        fn zremrangebyrank(key: impl Arg, start: i64, stop: i64) -> u64 { "ZREMRANGEBYRANK", (key, start, stop) }
+        fn zremrangebyrank(key: impl Arg, start: i64, stop: i64) -> u64 {
+            "ZREMRANGEBYRANK", (key, start, stop)
+        }
         /// Removes the members with a score in `range`, and returns how many went.
-        fn zremrangebyscore(key: impl Arg, range: impl RangeBounds<f64>) -> u64 { "ZREMRANGEBYSCORE", (key, scores(range)) }
+        fn zremrangebyscore(key: impl Arg, range: impl RangeBounds<f64>) -> u64 {
+            "ZREMRANGEBYSCORE", (key, scores(range))
+        }
         /// Removes the members in `range`, and returns how many went.
-        fn zremrangebylex(key: impl Arg, range: LexRange) -> u64 { "ZREMRANGEBYLEX", (key, range.ends()) }
+        fn zremrangebylex(key: impl Arg, range: LexRange) -> u64 {
+            "ZREMRANGEBYLEX", (key, range.ends())
+        }
         /// Takes the member with the lowest score.
         fn zpopmin<T>(key: impl Arg) -> Option<(T, f64)> { "ZPOPMIN", key, read = only_entry }
         /// Takes the member with the highest score.
@@ -129,50 +161,73 @@ commands! {
         fn zpopmin_count<T>(key: impl Arg, count: u64) -> Vec<(T, f64)> { "ZPOPMIN", (key, count) }
         /// Takes up to `count` members with the highest scores.
         fn zpopmax_count<T>(key: impl Arg, count: u64) -> Vec<(T, f64)> { "ZPOPMAX", (key, count) }
-        /// Takes up to `count` members from the first set that has any, and names it. Needs Redis 7.
+        /// Takes up to `count` members from the first set that has any, and names it. Needs Redis
+        /// 7.
         fn zmpop<K, T>(keys: impl Args, from: Extreme, count: u64) -> Option<(K, Vec<(T, f64)>)> {
             "ZMPOP", (counted(keys), from.word(), "COUNT", count), if_empty = NIL
         }
         /// Waits to take the lowest member of the first set that has any, and names that set.
         /// `None` waits for ever.
-        fn bzpopmin<K, T>(keys: impl Args, limit: impl Into<Option<Duration>>) -> Option<(K, T, f64)> {
-            "BZPOPMIN", (Required(keys), block_seconds(limit))
+        fn bzpopmin<K, T>(
+            keys: impl Args, block: impl Into<Option<Duration>>,
+        ) -> Option<(K, T, f64)> {
+            "BZPOPMIN", (Required(keys), block_seconds(block))
         }
         /// As `bzpopmin`, for the highest.
-        fn bzpopmax<K, T>(keys: impl Args, limit: impl Into<Option<Duration>>) -> Option<(K, T, f64)> {
-            "BZPOPMAX", (Required(keys), block_seconds(limit))
+        fn bzpopmax<K, T>(
+            keys: impl Args, block: impl Into<Option<Duration>>,
+        ) -> Option<(K, T, f64)> {
+            "BZPOPMAX", (Required(keys), block_seconds(block))
         }
         /// As `zmpop`, waiting for a member.
-        fn bzmpop<K, T>(keys: impl Args, from: Extreme, count: u64, limit: impl Into<Option<Duration>>) -> Option<(K, Vec<(T, f64)>)> {
-            "BZMPOP", (block_seconds(limit), counted(keys), from.word(), "COUNT", count)
+        fn bzmpop<K, T>(
+            keys: impl Args, from: Extreme, count: u64, block: impl Into<Option<Duration>>,
+        ) -> Option<(K, Vec<(T, f64)>)> {
+            "BZMPOP", (block_seconds(block), counted(keys), from.word(), "COUNT", count)
         }
 
         /// The members of the first set that are in none of the others.
         fn zdiff<T>(keys: impl Args) -> Vec<T> { "ZDIFF", counted(keys), if_empty = NOTHING }
         /// As `zdiff`, with their scores.
-        fn zdiff_with_scores<T>(keys: impl Args) -> Vec<(T, f64)> { "ZDIFF", (counted(keys), "WITHSCORES"), if_empty = NOTHING }
+        fn zdiff_with_scores<T>(keys: impl Args) -> Vec<(T, f64)> {
+            "ZDIFF", (counted(keys), "WITHSCORES"), if_empty = NOTHING
+        }
         /// The members that are in every set, by the sum of their scores.
         fn zinter<T>(keys: impl Args) -> Vec<T> { "ZINTER", counted(keys), if_empty = NOTHING }
-        /// As `zinter`, with their scores as `sets` combines them.
-        fn zinter_with_scores<T>(sets: WeightedSets) -> Vec<(T, f64)> { "ZINTER", (sets.args(), "WITHSCORES"), if_empty = NOTHING }
+        /// As `zinter`, with their scores. Pass keys, or [`WeightedSets`].
+        fn zinter_with_scores<T>(sets: impl Into<WeightedSets>) -> Vec<(T, f64)> {
+            "ZINTER", (sets.into().args(), "WITHSCORES"), if_empty = NOTHING
+        }
         /// The members that are in any set, by the sum of their scores.
         fn zunion<T>(keys: impl Args) -> Vec<T> { "ZUNION", counted(keys), if_empty = NOTHING }
-        /// As `zunion`, with their scores as `sets` combines them.
-        fn zunion_with_scores<T>(sets: WeightedSets) -> Vec<(T, f64)> { "ZUNION", (sets.args(), "WITHSCORES"), if_empty = NOTHING }
+        /// As `zunion`, with their scores. Pass keys, or [`WeightedSets`].
+        fn zunion_with_scores<T>(sets: impl Into<WeightedSets>) -> Vec<(T, f64)> {
+            "ZUNION", (sets.into().args(), "WITHSCORES"), if_empty = NOTHING
+        }
         /// How many members are in every set, counting no further than `limit`. Needs Redis 7.
         fn zintercard(keys: impl Args, limit: impl Into<Option<u64>>) -> u64 {
             "ZINTERCARD", (counted(keys), named("LIMIT", limit.into())), if_empty = ZERO
         }
         /// Stores what `zdiff` finds, and returns its size.
-        fn zdiffstore(destination: impl Arg, keys: impl Args) -> u64 { "ZDIFFSTORE", (destination, counted(keys)) }
+        fn zdiffstore(destination: impl Arg, keys: impl Args) -> u64 {
+            "ZDIFFSTORE", (destination, counted(keys))
+        }
         /// Stores what `zinter` finds, and returns its size.
-        fn zinterstore(destination: impl Arg, keys: impl Args) -> u64 { "ZINTERSTORE", (destination, counted(keys)) }
+        fn zinterstore(destination: impl Arg, keys: impl Args) -> u64 {
+            "ZINTERSTORE", (destination, counted(keys))
+        }
         /// As `zinterstore`, with the scores as `sets` combines them.
-        fn zinterstore_with(destination: impl Arg, sets: WeightedSets) -> u64 { "ZINTERSTORE", (destination, sets.args()) }
+        fn zinterstore_with(destination: impl Arg, sets: WeightedSets) -> u64 {
+            "ZINTERSTORE", (destination, sets.args())
+        }
         /// Stores what `zunion` finds, and returns its size.
-        fn zunionstore(destination: impl Arg, keys: impl Args) -> u64 { "ZUNIONSTORE", (destination, counted(keys)) }
+        fn zunionstore(destination: impl Arg, keys: impl Args) -> u64 {
+            "ZUNIONSTORE", (destination, counted(keys))
+        }
         /// As `zunionstore`, with the scores as `sets` combines them.
-        fn zunionstore_with(destination: impl Arg, sets: WeightedSets) -> u64 { "ZUNIONSTORE", (destination, sets.args()) }
+        fn zunionstore_with(destination: impl Arg, sets: WeightedSets) -> u64 {
+            "ZUNIONSTORE", (destination, sets.args())
+        }
     }
 }
 

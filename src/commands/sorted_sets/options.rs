@@ -201,3 +201,9 @@ impl WeightedSets {
         (counted(self.keys), "WEIGHTS", self.weights, "AGGREGATE", aggregate)
     }
 }
+
+impl<A: Args> From<A> for WeightedSets {
+    fn from(keys: A) -> Self {
+        Self::new(keys)
+    }
+}

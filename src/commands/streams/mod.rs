@@ -42,7 +42,9 @@ commands! {
             "XADD", (key, options.args(), pairs(fields))
         }
         /// Deletes entries, and returns how many there were.
-        fn xdel(key: impl Arg, ids: impl Args) -> u64 { "XDEL", (key, Required(ids)), if_empty = ZERO }
+        fn xdel(key: impl Arg, ids: impl Args) -> u64 {
+            "XDEL", (key, Required(ids)), if_empty = ZERO
+        }
         /// Deletes the oldest entries, and returns how many went.
         fn xtrim(key: impl Arg, trim: Trim) -> u64 { "XTRIM", (key, trim.args()) }
         /// Sets the id that new entries must come after.
@@ -51,28 +53,40 @@ commands! {
         /// How many entries there are.
         fn xlen(key: impl Arg) -> u64 { "XLEN", key }
         /// Up to `count` entries in `range`, oldest first.
-        fn xrange<T>(key: impl Arg, range: impl RangeBounds<StreamId>, count: impl Into<Option<u64>>) -> Vec<StreamEntry<T>> {
+        fn xrange<T>(
+            key: impl Arg, range: impl RangeBounds<StreamId>, count: impl Into<Option<u64>>,
+        ) -> Vec<StreamEntry<T>> {
             "XRANGE", (key, ends(range), named("COUNT", count.into())), read = list_or_nil
         }
         /// As `xrange`, newest first. The range still goes from old to new.
-        fn xrevrange<T>(key: impl Arg, range: impl RangeBounds<StreamId>, count: impl Into<Option<u64>>) -> Vec<StreamEntry<T>> {
-            "XREVRANGE", (key, { let [old, new] = ends(range); [new, old] }, named("COUNT", count.into())), read = list_or_nil
+        fn xrevrange<T>(
+            key: impl Arg, range: impl RangeBounds<StreamId>, count: impl Into<Option<u64>>,
+        ) -> Vec<StreamEntry<T>> {
+            "XREVRANGE",
+            (key, { let [old, new] = ends(range); [new, old] }, named("COUNT", count.into())),
+            read = list_or_nil
         }
         /// The entries after a position in each of `streams`, with the key of each that has any.
         fn xread<K, T>(
-            streams: impl IntoIterator<Item = (impl Arg, impl Into<StreamPosition>)>, options: ReadOptions,
+            streams: impl IntoIterator<Item = (impl Arg, impl Into<StreamPosition>)>,
+            options: ReadOptions,
         ) -> Vec<(K, Vec<StreamEntry<T>>)> {
-            "XREAD", (options.args(), positions(streams.into_iter().map(|(key, at)| (key, at.into().arg())))), read = list_or_nil
+            "XREAD",
+            (options.args(), positions(streams.into_iter().map(|(key, at)| (key, at.into().arg())))), read = list_or_nil
         }
         /// Facts about a stream, which must exist.
         fn xinfo_stream(key: impl Arg) -> StreamInfo { "XINFO", ("STREAM", key) }
 
         /// Makes a group that reads from `position` on. The stream must exist.
-        fn xgroup_create(key: impl Arg, group: impl Arg, position: impl Into<StreamPosition>) -> () {
+        fn xgroup_create(
+            key: impl Arg, group: impl Arg, position: impl Into<StreamPosition>,
+        ) -> () {
             "XGROUP", ("CREATE", key, group, position.into().arg())
         }
         /// As `xgroup_create`, making the stream if need be.
-        fn xgroup_create_mkstream(key: impl Arg, group: impl Arg, position: impl Into<StreamPosition>) -> () {
+        fn xgroup_create_mkstream(
+            key: impl Arg, group: impl Arg, position: impl Into<StreamPosition>,
+        ) -> () {
             "XGROUP", ("CREATE", key, group, position.into().arg(), "MKSTREAM")
         }
         /// Moves a group to `position`.
@@ -80,7 +94,9 @@ commands! {
             "XGROUP", ("SETID", key, group, position.into().arg())
         }
         /// Deletes a group, and tells whether there was one.
-        fn xgroup_destroy(key: impl Arg, group: impl Arg) -> bool { "XGROUP", ("DESTROY", key, group) }
+        fn xgroup_destroy(key: impl Arg, group: impl Arg) -> bool {
+            "XGROUP", ("DESTROY", key, group)
+        }
         /// Adds a consumer, and tells whether it is new.
         fn xgroup_createconsumer(key: impl Arg, group: impl Arg, consumer: impl Arg) -> bool {
             "XGROUP", ("CREATECONSUMER", key, group, consumer)
@@ -92,43 +108,69 @@ commands! {
         /// The groups of a stream.
         fn xinfo_groups(key: impl Arg) -> Vec<GroupInfo> { "XINFO", ("GROUPS", key) }
         /// The consumers of a group.
-        fn xinfo_consumers(key: impl Arg, group: impl Arg) -> Vec<ConsumerInfo> { "XINFO", ("CONSUMERS", key, group) }
+        fn xinfo_consumers(key: impl Arg, group: impl Arg) -> Vec<ConsumerInfo> {
+            "XINFO", ("CONSUMERS", key, group)
+        }
 
         /// Entries that no consumer of the group has had. They are pending until `xack`.
-        fn xreadgroup<K, T>(group: impl Arg, consumer: impl Arg, keys: impl Args, options: ReadOptions) -> Vec<(K, Vec<StreamEntry<T>>)> {
-            "XREADGROUP", ("GROUP", group, consumer, options.args(), undelivered(keys)), read = list_or_nil
+        fn xreadgroup<K, T>(
+            group: impl Arg, consumer: impl Arg, keys: impl Args, options: ReadOptions,
+        ) -> Vec<(K, Vec<StreamEntry<T>>)> {
+            "XREADGROUP", ("GROUP", group, consumer, options.args(), undelivered(keys)),
+            read = list_or_nil
         }
         /// As `xreadgroup`, but the entries count as acknowledged at once.
-        fn xreadgroup_noack<K, T>(group: impl Arg, consumer: impl Arg, keys: impl Args, options: ReadOptions) -> Vec<(K, Vec<StreamEntry<T>>)> {
-            "XREADGROUP", ("GROUP", group, consumer, options.args(), "NOACK", undelivered(keys)), read = list_or_nil
+        fn xreadgroup_noack<K, T>(
+            group: impl Arg, consumer: impl Arg, keys: impl Args, options: ReadOptions,
+        ) -> Vec<(K, Vec<StreamEntry<T>>)> {
+            "XREADGROUP", ("GROUP", group, consumer, options.args(), "NOACK", undelivered(keys)),
+            read = list_or_nil
         }
         /// Up to `count` of the consumer's own pending entries after an id in each of `streams`.
         /// An entry that has been deleted has no fields.
         fn xreadgroup_pending<K, T>(
-            group: impl Arg, consumer: impl Arg, streams: impl IntoIterator<Item = (impl Arg, StreamId)>, count: impl Into<Option<u64>>,
+            group: impl Arg, consumer: impl Arg,
+            streams: impl IntoIterator<Item = (impl Arg, StreamId)>, count: impl Into<Option<u64>>,
         ) -> Vec<(K, Vec<StreamEntry<Option<T>>>)> {
-            "XREADGROUP", ("GROUP", group, consumer, named("COUNT", count.into()), positions(streams)), read = list_or_nil
+            "XREADGROUP",
+            ("GROUP", group, consumer, named("COUNT", count.into()), positions(streams)),
+            read = list_or_nil
         }
         /// Acknowledges entries, and returns how many were pending.
-        fn xack(key: impl Arg, group: impl Arg, ids: impl Args) -> u64 { "XACK", (key, group, Required(ids)), if_empty = ZERO }
+        fn xack(key: impl Arg, group: impl Arg, ids: impl Args) -> u64 {
+            "XACK", (key, group, Required(ids)), if_empty = ZERO
+        }
         /// How many entries are pending, and with whom.
         fn xpending(key: impl Arg, group: impl Arg) -> PendingSummary { "XPENDING", (key, group) }
         /// Up to `count` pending entries in `range`.
-        fn xpending_range(key: impl Arg, group: impl Arg, range: impl RangeBounds<StreamId>, count: u64, options: PendingOptions) -> Vec<PendingEntry> {
+        fn xpending_range(
+            key: impl Arg, group: impl Arg, range: impl RangeBounds<StreamId>, count: u64,
+            options: PendingOptions,
+        ) -> Vec<PendingEntry> {
             "XPENDING", (key, group, options.args(ends(range), count))
         }
         /// Gives `consumer` those of `ids` that have been pending for `min_idle`, and returns them.
-        fn xclaim<T>(key: impl Arg, group: impl Arg, consumer: impl Arg, min_idle: Duration, ids: impl Args) -> Vec<StreamEntry<T>> {
-            "XCLAIM", (key, group, consumer, millis(min_idle), Required(ids)), read = present_entries, if_empty = NOTHING
+        fn xclaim<T>(
+            key: impl Arg, group: impl Arg, consumer: impl Arg, min_idle: Duration, ids: impl Args,
+        ) -> Vec<StreamEntry<T>> {
+            "XCLAIM", (key, group, consumer, millis(min_idle), Required(ids)),
+            read = present_entries, if_empty = NOTHING
         }
         /// As `xclaim`, as `options` say, returning only the ids (`JUSTID`).
         fn xclaim_ids(
-            key: impl Arg, group: impl Arg, consumer: impl Arg, min_idle: Duration, ids: impl Args, options: ClaimOptions,
+            key: impl Arg, group: impl Arg, consumer: impl Arg, min_idle: Duration, ids: impl Args,
+            options: ClaimOptions,
         ) -> Vec<StreamId> {
-            "XCLAIM", (key, group, consumer, millis(min_idle), Required(ids), options.args(), "JUSTID"), if_empty = NOTHING
+            "XCLAIM",
+            (key, group, consumer, millis(min_idle), Required(ids), options.args(), "JUSTID"),
+            if_empty = NOTHING
         }
-        /// Gives `consumer` up to `count` entries from `start` on that have been pending for `min_idle`.
-        fn xautoclaim<T>(key: impl Arg, group: impl Arg, consumer: impl Arg, min_idle: Duration, start: StreamId, count: u64) -> AutoClaim<T> {
+        /// Gives `consumer` up to `count` entries from `start` on that have been pending for
+        /// `min_idle`.
+        fn xautoclaim<T>(
+            key: impl Arg, group: impl Arg, consumer: impl Arg, min_idle: Duration, start: StreamId,
+            count: u64,
+        ) -> AutoClaim<T> {
             "XAUTOCLAIM", (key, group, consumer, millis(min_idle), start, "COUNT", count)
         }
     }

@@ -52,7 +52,7 @@ impl Trim {
 }
 
 /// The options of [`StreamCommands::xadd_with`](super::StreamCommands::xadd_with).
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct XaddOptions {
     id: Option<StreamId>,
@@ -106,9 +106,9 @@ impl ReadOptions {
         Self { count: Some(count), ..self }
     }
 
-    /// Waits for an entry for up to `limit`, or for ever if that is `None`.
-    pub fn block(self, limit: impl Into<Option<Duration>>) -> Self {
-        Self { block_millis: Some(block_millis(limit)), ..self }
+    /// Waits for an entry for up to `block`, or for ever if that is `None`.
+    pub fn block(self, block: impl Into<Option<Duration>>) -> Self {
+        Self { block_millis: Some(block_millis(block)), ..self }
     }
 
     pub(super) fn args(self) -> impl Args {
@@ -162,7 +162,7 @@ impl ClaimOptions {
     }
 
     /// They count as delivered this long ago.
-    pub fn idle(self, time: Duration) -> Self {
+    pub fn idle_time(self, time: Duration) -> Self {
         Self { idle: Some(time), ..self }
     }
 

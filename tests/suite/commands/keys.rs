@@ -102,7 +102,7 @@ fn sorting() {
             c.sort::<S>("no", options()) => [];
             c.rpush("l", [10, 9, 2]) => 3;
             c.mset([("w10", 1), ("w2", 2)]) => ();
-            c.sort::<i64>("l", options().descending().limit(0, 2)) => [10, 9];
+            c.sort::<i64>("l", options().rev().limit(0, 2)) => [10, 9];
             c.sort::<i64>("l", options().alphabetic()) => [10, 2, 9];
             c.sort::<Option<i64>>("l", options().by("w*").get("w*")) => [None, Some(1), Some(2)];
             c.sort_store("to", "l", options()) => 3;

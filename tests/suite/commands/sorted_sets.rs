@@ -41,7 +41,7 @@ fn a_missing_sorted_set() {
             c.bzpopmax::<S, S>("no", MOMENT) => None;
             c.zdiff::<S>("no") => [];
             c.zinter::<S>("no") => [];
-            c.zunion_with_scores::<S>(WeightedSets::new("no")) => [];
+            c.zunion_with_scores::<S>("no") => [];
         }
     });
 }

@@ -90,7 +90,7 @@ fn groups() {
             c.xinfo_consumers("s", "g").map(|all| (all[0].name == b"ada", all[0].pending, all[1].pending)) => (true, 2, 0);
             c.xclaim::<Pairs>("s", "g", "bob", HOUR, id(1)) => [];
             c.xclaim::<Pairs>("s", "g", "bob", now, id(1)).map(brief) => [(1, [("n", 1)])];
-            c.xclaim_ids("s", "g", "bob", now, id(2), ClaimOptions::new().idle(HOUR).deliveries(7).force()).map(|ids| ids == [id(2)]) => true;
+            c.xclaim_ids("s", "g", "bob", now, id(2), ClaimOptions::new().idle_time(HOUR).deliveries(7).force()).map(|ids| ids == [id(2)]) => true;
             c.xpending_range("s", "g", .., 9, PendingOptions::new().min_idle(HOUR).consumer("bob"))
                 .map(|all| (all.len(), all[0].deliveries, all[0].idle >= HOUR)) => (1, 7, true);
             c.xautoclaim::<Pairs>("s", "g", "ada", HOUR, StreamId::MIN, 9).map(|step| (step.next, brief(step.entries)))
