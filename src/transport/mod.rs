@@ -20,6 +20,8 @@ pub(crate) use socket::connect;
 pub use tls::Tls;
 pub(crate) use wire::Wire;
 
+const LARGEST_WRITE: usize = 64 << 10;
+
 /// A byte stream that can carry a connection: a tunnel, a proxy, or a test double.
 ///
 /// It is implemented for `TcpStream` and `UnixStream`. Give one of your own to
@@ -71,6 +73,12 @@ pub trait Transport: Read + Write + Send + 'static {
     /// By default there is none, and a call that can be cancelled wakes every 10 ms to check.
     fn interrupter(&self) -> Option<Box<dyn Fn() + Send + Sync>> {
         None
+    }
+
+    /// The most bytes to pass to one write: 64 KiB by default. On many streams the timeout starts
+    /// again whenever the peer takes a little, so one long write could outlast any limit.
+    fn largest_write(&self) -> usize {
+        LARGEST_WRITE
     }
 
     /// A second handle to the stream, which will only write while this one only reads.

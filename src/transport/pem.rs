@@ -100,6 +100,9 @@ fn curve(key: &[u8]) -> Result<Vec<u8>> {
 
 fn blocks(file: &[u8]) -> Result<Vec<Pem>> {
     let (text, _, _) = encoding_rs::UTF_8.decode(file);
+    if text.trim().is_empty() {
+        return Err(Error::config("the file is empty"));
+    }
     // A file kept in an environment variable or in JSON often has its line ends spelled out.
     let text = text.replace("\\r", "\n").replace("\\n", "\n");
     let mut tidy = String::with_capacity(text.len());

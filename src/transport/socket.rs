@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::{Address, Transport};
+use super::{Address, LARGEST_WRITE, Transport};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Wait;
 
@@ -130,8 +130,12 @@ fn peek(socket: SockRef<'_>) -> io::Result<usize> {
 }
 
 macro_rules! socket_transport {
-    ($stream:ty) => {
+    ($stream:ty, timeout_covers_whole_write = $whole:expr) => {
         impl Transport for $stream {
+            fn largest_write(&self) -> usize {
+                if $whole { usize::MAX } else { LARGEST_WRITE }
+            }
+
             fn set_read_timeout(&mut self, limit: Duration) -> io::Result<()> {
                 <$stream>::set_read_timeout(self, Some(limit))
             }
@@ -159,9 +163,9 @@ macro_rules! socket_transport {
     };
 }
 
-socket_transport!(TcpStream);
+socket_transport!(TcpStream, timeout_covers_whole_write = cfg!(target_os = "linux"));
 #[cfg(unix)]
-socket_transport!(UnixStream);
+socket_transport!(UnixStream, timeout_covers_whole_write = false);
 
 #[cfg(test)]
 mod tests {

@@ -12,9 +12,6 @@ use crate::limits::Wait;
 
 /// How often a cancellable wait wakes up where nothing can interrupt it.
 const POLL: Duration = Duration::from_millis(10);
-/// On some sockets the timeout starts again whenever the peer takes a little, so one long write
-/// could outlast any limit.
-const LARGEST_WRITE: usize = 64 << 10;
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
 /// Makes every read and write of a transport end when the current [`Wait`] does, however the
@@ -170,7 +167,7 @@ impl Read for Wire {
 impl Write for Wire {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let piece = &bytes[..bytes.len().min(LARGEST_WRITE)];
+        let piece = &bytes[..bytes.len().min(self.transport()?.largest_write())];
         let count = self.persist(Direction::Write, |transport| transport.write(piece))?;
         self.written += count as u64;
         Ok(count)

@@ -126,6 +126,7 @@ fn a_bad_file_is_named_when_the_pool_is_built() {
         (tls().identity_pem(&certificate, key.repeat(2)), "more than one private key"),
         (tls().identity_pkcs12(identity.pkcs12("secret"), "wrong"), "password"),
         (tls().root_pem("/etc/ssl/ca.pem"), "not a path"),
+        (tls().root_pem("\n"), "empty"),
         (tls().root_pem(certificate.clone() + &certificate[..200]), "cut short"),
     ] {
         says(&fails(Pool::new(Options::tcp("localhost", 1).tls(tls)), ErrorKind::Config), cause);
