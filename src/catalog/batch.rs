@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use super::Command;
 use super::table::UNKNOWN;
+use super::{Command, Spec};
 use crate::args::{Args, Large, Words, write_command};
 use crate::buffer::Thrift;
 use crate::error::Result;
@@ -79,6 +80,17 @@ impl Batch {
     #[inline]
     pub fn words(&self, index: usize) -> Words<'_> {
         Words::new(self.encoded(index..index + 1))
+    }
+
+    /// A copy of one blocking command, which blocks for `time`.
+    pub fn with_block_time(&self, index: usize, time: Duration) -> Result<Self> {
+        let Spec { name, block_time, .. } = *self.commands[index].spec;
+        let (position, time) = (block_time.position(self.words(index)), block_time.spell(time));
+        let args: Vec<_> = (self.words(index).enumerate().skip(1))
+            .map(|(at, word)| if Some(at) == position { time.as_bytes() } else { word })
+            .collect();
+        let mut copy = Self::default();
+        copy.push(name, &args).map(|_| copy)
     }
 
     /// Makes one command the whole batch.

@@ -2,6 +2,7 @@
 //! read, and where their keys are.
 
 mod batch;
+mod block_time;
 mod spec;
 mod table;
 #[cfg(test)]
@@ -10,11 +11,11 @@ mod tests;
 use std::time::Duration;
 
 pub(crate) use batch::{ASKING, Batch, EXEC, MULTI};
+pub(crate) use block_time::SHORTEST_BLOCK_MILLIS;
 pub(crate) use spec::{Effect, Keys, Merge, Spec, Spread};
 
 use crate::args::Words;
 use crate::error::{Error, Result};
-use spec::BlockTime;
 
 /// What the name alone says about a command. A subcommand may do less.
 #[inline]
@@ -63,7 +64,7 @@ impl Command {
                 spec = &table::UNKNOWN;
             }
         }
-        Self { spec, block_millis: block_millis(spec.block_time, words).unwrap_or(0) }
+        Self { spec, block_millis: spec.block_time.read_millis(words).unwrap_or(0) }
     }
 
     #[inline]
@@ -88,18 +89,4 @@ impl Command {
         }
         Ok(self)
     }
-}
-
-/// `None` if the command does not block, or the server will refuse its time.
-fn block_millis(place: BlockTime, mut words: Words<'_>) -> Option<u64> {
-    let (word, millis_per_unit) = match place {
-        BlockTime::None => return None,
-        BlockTime::FirstInSeconds => (words.nth(1)?, 1000.0),
-        BlockTime::LastInSeconds => (words.last()?, 1000.0),
-        BlockTime::LastInMillis => (words.last()?, 1.0),
-        BlockTime::BlockOption => (spec::stream_options(&mut words)?, 1.0),
-    };
-    let time: f64 = str::from_utf8(word).ok()?.parse().ok()?;
-    // The cast saturates, and takes a negative time to 0.
-    Some(if time == 0.0 { u64::MAX } else { (time * millis_per_unit).ceil() as u64 })
 }

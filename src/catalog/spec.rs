@@ -182,19 +182,19 @@ impl Keys {
     }
 }
 
-/// Moves past `STREAMS` in `XREAD` or `XREADGROUP`, and returns the time after `BLOCK`. A group,
-/// a consumer or a key can be spelled like an option, so each option's values are skipped.
-pub(super) fn stream_options<'a>(words: &mut Words<'a>) -> Option<&'a [u8]> {
-    let mut block = None;
-    words.next();
-    while let Some(word) = words.next() {
+/// Moves past `STREAMS` in `XREAD` or `XREADGROUP`, and returns the position of the time after
+/// `BLOCK`. A group, a consumer or a key can be spelled like an option, so each option's values
+/// are skipped.
+pub(super) fn stream_options(words: &mut Words<'_>) -> Option<usize> {
+    let (mut words, mut block) = (words.enumerate().skip(1), None);
+    while let Some((_, word)) = words.next() {
         let is = |option: &str| word.eq_ignore_ascii_case(option.as_bytes());
         if is("STREAMS") {
             break;
         } else if is("GROUP") {
             words.nth(1);
         } else if is("BLOCK") {
-            block = words.next();
+            block = words.next().map(|(position, _)| position);
         }
     }
     block

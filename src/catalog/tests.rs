@@ -184,3 +184,23 @@ fn block_times_are_where_the_servers_docs_put_them() {
         assert_eq!(place, documented, "{}", known.name);
     }
 }
+
+#[test]
+fn a_block_time_is_replaced_where_it_stands_and_never_by_zero() {
+    for (command, millis, expected) in [
+        ("blpop 9 9", 1500, "BLPOP 9 1.5"),
+        ("BLMOVE a b LEFT RIGHT 9", 0, "BLMOVE a b LEFT RIGHT 0.002"),
+        ("BZMPOP 9 1 a MIN", 3000, "BZMPOP 3 1 a MIN"),
+        ("XREAD COUNT 9 BLOCK 9 STREAMS a $", 0, "XREAD COUNT 9 BLOCK 2 STREAMS a $"),
+        (
+            "XREADGROUP GROUP BLOCK 9 block 9000 STREAMS BLOCK 9",
+            1500,
+            "XREADGROUP GROUP BLOCK 9 block 1500 STREAMS BLOCK 9",
+        ),
+    ] {
+        let (words, mut batch) = (Vec::from_iter(command.split(' ')), Batch::default());
+        batch.push(words[0], &words[1..]).unwrap();
+        let shortened = batch.with_block_time(0, Duration::from_millis(millis)).unwrap();
+        assert_eq!(Vec::from_iter(shortened.words(0)).join(&b' '), expected.as_bytes());
+    }
+}

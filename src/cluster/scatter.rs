@@ -32,17 +32,16 @@ pub(super) fn run(
         false => directory.topology(&wait)?,
     };
     let plan = Plan::new(&located, &topology)?;
-    batch
-        .commands()
-        .iter()
-        .filter(|command| command.blocks())
-        .for_each(|command| wait.extend(command.block_time()));
+    let block_time = (batch.commands().iter().filter(|command| command.blocks()))
+        .fold(Duration::ZERO, |sum, command| sum.saturating_add(command.block_time()));
+    wait.extend(block_time);
 
     let mut scatter = Scatter {
         directory,
         sources: [located, Located::known(&plan.derived)],
         plan: &plan,
         topology,
+        blocks_until: wait.started().checked_add(block_time),
         wait,
         frame,
         roots: vec![None; plan.parts.len()],
@@ -73,6 +72,14 @@ struct Detour {
     heading: Heading,
     /// The node's error reply, if there was one.
     refusal: Option<usize>,
+    /// Goes in place of a blocking command that has used some of its time.
+    shortened: Option<Batch>,
+}
+
+impl Detour {
+    fn new(heading: Heading, refusal: Option<usize>) -> Self {
+        Self { heading, refusal, shortened: None }
+    }
 }
 
 struct Scatter<'a> {
@@ -82,6 +89,8 @@ struct Scatter<'a> {
     plan: &'a Plan,
     topology: Arc<Topology>,
     wait: Wait,
+    /// When the block times of all commands together are over. `None` is never.
+    blocks_until: Option<Instant>,
     frame: &'a mut Frame,
     /// Each part's final reply.
     roots: Vec<Option<usize>>,
@@ -109,7 +118,7 @@ impl Scatter<'_> {
         let mut rounds = Rounds::default();
         self.detours.clear();
         while !pending.is_empty() {
-            let (began, before) = (Instant::now(), pending.len());
+            let before = pending.len();
             self.round(self.share_out(&pending, use_replicas))?;
             self.keep_order(&pending);
             pending.retain(|&part| self.roots[part].is_none());
@@ -118,13 +127,28 @@ impl Scatter<'_> {
             } else if pending.len() < before {
                 rounds = Rounds::default();
             }
-            // A command that has blocked for a while blocks for its whole time on the next node.
-            let block_time = pending.iter().map(|&part| self.command(part).block_time()).max();
-            self.wait.extend(block_time.unwrap_or_default().min(began.elapsed()));
             self.setback.take().map_or(Ok(()), |cause| rounds.again(cause, &self.wait))?;
             (self.topology, use_replicas) = (self.directory.topology(&self.wait)?, false);
+            self.shorten_block_times()?;
         }
         self.setback = None;
+        Ok(())
+    }
+
+    /// Shares out the block time that is left, to the last commands first: on one connection they
+    /// have waited behind the others, and not used theirs.
+    fn shorten_block_times(&mut self) -> Result<()> {
+        let Some(until) = self.blocks_until else { return Ok(()) };
+        let mut left = until.saturating_duration_since(Instant::now());
+        for part in (0..self.roots.len()).rev().filter(|&part| self.roots[part].is_none()) {
+            let own = self.command(part).block_time();
+            if own > left {
+                let (located, index) = self.source(part);
+                let shortened = located.batch.with_block_time(index, left)?;
+                self.detours.entry(part).and_modify(|detour| detour.shortened = Some(shortened));
+            }
+            left = left.saturating_sub(own);
+        }
         Ok(())
     }
 
@@ -264,7 +288,10 @@ impl Scatter<'_> {
                     out.add_all(&ASKING)?;
                 }
                 let (located, index) = self.source(part);
-                out.add(located.batch, index..index + 1)
+                match self.detours.get(&part).and_then(|detour| detour.shortened.as_ref()) {
+                    Some(shortened) => out.add_all(shortened),
+                    None => out.add(located.batch, index..index + 1),
+                }
             })
         })
     }
@@ -284,7 +311,7 @@ impl Scatter<'_> {
             {
                 None => self.roots[part] = Some(root),
                 Some((heading, error)) => {
-                    self.detours.insert(part, Detour { heading, refusal: Some(root) });
+                    self.detours.insert(part, Detour::new(heading, Some(root)));
                     self.note(error, &share.node);
                 }
             }
@@ -299,9 +326,7 @@ impl Scatter<'_> {
         if self.directory.heading_after(&error, node).is_none() || self.in_doubt {
             return Err(error.on(node.address()));
         }
-        self.detours.extend(
-            parts.iter().map(|&part| (part, Detour { heading: Heading::BySlot, refusal: None })),
-        );
+        self.detours.extend(parts.iter().map(|&part| (part, Detour::new(Heading::BySlot, None))));
         self.note(error, node);
         Ok(())
     }

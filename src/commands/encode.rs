@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::args::{Arg, ArgWriter, Args, ArgsWriter};
+use crate::catalog::SHORTEST_BLOCK_MILLIS;
 use crate::error::{Error, Result};
 
 /// A thousand years. Longer times are cut to this, as a server would overflow on them, and an
@@ -32,8 +33,7 @@ pub(super) fn block_millis(limit: impl Into<Option<Duration>>) -> u64 {
 pub(super) struct BlockSeconds(u64);
 
 pub(super) fn block_seconds(limit: impl Into<Option<Duration>>) -> BlockSeconds {
-    // Redis 6 can round 0.001 down to 0, which blocks for ever.
-    BlockSeconds(limit.into().map_or(0, |limit| millis(limit).max(2)))
+    BlockSeconds(limit.into().map_or(0, |limit| millis(limit).max(SHORTEST_BLOCK_MILLIS)))
 }
 
 impl Arg for BlockSeconds {

@@ -1,0 +1,43 @@
+//! The word of a blocking command that says for how long.
+
+use std::time::Duration;
+
+use super::spec::{BlockTime, stream_options};
+use crate::args::Words;
+
+/// Redis 6 can round 0.001 s down to 0, which blocks for ever.
+pub(crate) const SHORTEST_BLOCK_MILLIS: u64 = 2;
+
+impl BlockTime {
+    /// `u64::MAX` is for ever. `None` if the command does not block, or the server will refuse
+    /// its time.
+    pub(super) fn read_millis(self, mut words: Words<'_>) -> Option<u64> {
+        let word = words.nth(self.position(words.clone())?)?;
+        let time: f64 = str::from_utf8(word).ok()?.parse().ok()?;
+        // The cast saturates, and takes a negative time to 0.
+        Some(if time == 0.0 { u64::MAX } else { (time * self.millis_per_unit()).ceil() as u64 })
+    }
+
+    /// The word for `time`, rounded up.
+    pub(super) fn spell(self, time: Duration) -> String {
+        let millis = (time.as_secs_f64() * 1000.0).ceil().max(SHORTEST_BLOCK_MILLIS as f64);
+        (millis / self.millis_per_unit()).to_string()
+    }
+
+    /// The name is word 0.
+    pub(super) fn position(self, mut words: Words<'_>) -> Option<usize> {
+        match self {
+            Self::None => None,
+            Self::FirstInSeconds => Some(1),
+            Self::LastInSeconds | Self::LastInMillis => words.count().checked_sub(1),
+            Self::BlockOption => stream_options(&mut words),
+        }
+    }
+
+    fn millis_per_unit(self) -> f64 {
+        match self {
+            Self::FirstInSeconds | Self::LastInSeconds => 1000.0,
+            Self::None | Self::LastInMillis | Self::BlockOption => 1.0,
+        }
+    }
+}
