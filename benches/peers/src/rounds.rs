@@ -56,7 +56,12 @@ impl Row {
 }
 
 pub fn run(filter: &str) -> Result<Vec<Row>> {
-    let rounds = env::var("ROUNDS").map_or(Ok(5), |rounds| rounds.parse())?;
+    let rounds = env::var("ROUNDS").map_or(Some(5), |rounds| rounds.parse().ok());
+    let rounds = rounds.filter(|&rounds| rounds > 0).ok_or("ROUNDS must be a number, from 1 up")?;
+    let names = WORKLOADS.map(|(name, ..)| name);
+    if !names.iter().any(|name| name.contains(filter)) {
+        return Err(format!("no workload has `{filter}` in its name: {}", names.join(", ")).into());
+    }
     let mut rows = Vec::new();
     for (workload, title, clients, calls) in
         WORKLOADS.into_iter().filter(|(name, ..)| name.contains(filter))
