@@ -211,6 +211,21 @@ fn a_moving_slot_changes_no_order_and_splits_no_key() {
 }
 
 #[test]
+fn a_blocking_command_that_is_redirected_still_gets_its_time() {
+    let servers = testbed::Cluster::start();
+    let key = servers.key_on(0, "jobs");
+    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    std::thread::scope(|threads| {
+        let popped =
+            threads.spawn(|| conn.with_timeout(BRIEF * 16).blpop::<String, i64>(&key, BRIEF * 50));
+        wait_until("it blocks", || servers.nodes[0].info("blocked_clients").unwrap() == "1");
+        servers.nodes[2].cli(&["BLPOP", &servers.key_on(2, "nothing"), "1"]);
+        servers.move_slot(servers.slot(&key), 0, 1);
+        assert_eq!(popped.join().unwrap().unwrap(), None);
+    });
+}
+
+#[test]
 fn a_blocking_command_that_is_redirected_blocks_for_the_rest_of_its_time() {
     let servers = testbed::Cluster::start();
     let key = servers.key_on(0, "jobs");
