@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use crate::args::{ArgList, Args};
-
 use crate::catalog::{Effect, Spec, spec_by_name};
 use crate::client::{AnyClient, Client, Dispatch, Exclusive};
 use crate::error::{Error, ErrorKind, Result};

@@ -2,10 +2,12 @@
 
 mod impls;
 mod list;
+mod time;
 mod words;
 mod writer;
 
 pub use list::ArgList;
+pub(crate) use time::millis;
 pub(crate) use words::Words;
 pub use writer::{ArgWriter, ArgsWriter};
 pub(crate) use writer::{Large, write_command, write_command_streaming};

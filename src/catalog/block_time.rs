@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::spec::{BlockTime, stream_options};
-use crate::args::Words;
+use crate::args::{Words, millis};
 
 /// Redis 6 can round 0.001 s down to 0, which blocks for ever.
 pub(crate) const SHORTEST_BLOCK_MILLIS: u64 = 2;
@@ -20,8 +20,7 @@ impl BlockTime {
 
     /// The word for `time`, rounded up.
     pub(super) fn spell(self, time: Duration) -> String {
-        let millis = (time.as_secs_f64() * 1000.0).ceil().max(SHORTEST_BLOCK_MILLIS as f64);
-        (millis / self.millis_per_unit()).to_string()
+        (millis(time).max(SHORTEST_BLOCK_MILLIS) as f64 / self.millis_per_unit()).to_string()
     }
 
     /// The name is word 0.

@@ -79,6 +79,12 @@ impl Command {
         }
     }
 
+    /// How long `commands` may block for, one after another.
+    pub fn total_block_time<'a>(commands: impl IntoIterator<Item = &'a Self>) -> Duration {
+        (commands.into_iter().filter(|command| command.blocks()))
+            .fold(Duration::ZERO, |sum, command| sum.saturating_add(command.block_time()))
+    }
+
     /// Refuses a command that would not get exactly one reply.
     #[inline]
     pub fn require_one_reply(self) -> Result<Self> {

@@ -198,8 +198,7 @@ fn a_block_time_is_replaced_where_it_stands_and_never_by_zero() {
             "XREADGROUP GROUP BLOCK 9 block 1500 STREAMS BLOCK 9",
         ),
     ] {
-        let (words, mut batch) = (Vec::from_iter(command.split(' ')), Batch::default());
-        batch.push(words[0], &words[1..]).unwrap();
+        let (_, batch) = identify(command);
         let shortened = batch.with_block_time(0, Duration::from_millis(millis)).unwrap();
         assert_eq!(Vec::from_iter(shortened.words(0)).join(&b' '), expected.as_bytes());
     }

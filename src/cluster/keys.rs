@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::slot::slot_of;
 use crate::catalog::{Batch, Keys};
 use crate::error::Result;
 use crate::reply::Frame;
@@ -48,6 +49,17 @@ impl<'a> Located<'a> {
     #[inline]
     pub fn has_unknown_keys(&self, index: usize) -> bool {
         self.batch.commands()[index].spec.keys == Keys::AskServer && !self.told.contains_key(&index)
+    }
+
+    /// Whether all of a command's keys are in `slot`, which the first one sets if nothing has.
+    #[inline]
+    pub fn keeps_to(&self, index: usize, slot: &mut Option<u16>) -> bool {
+        let mut fits = true;
+        self.each_key(index, |key| {
+            let own = slot_of(key);
+            fits &= *slot.get_or_insert(own) == own;
+        });
+        fits
     }
 
     #[inline]

@@ -5,7 +5,6 @@ use std::mem;
 use super::detour::{Heading, Rounds};
 use super::directory::Directory;
 use super::keys::Located;
-use super::slot::slot_of;
 use crate::args::{ArgList, Args};
 use crate::catalog::{ASKING, Batch};
 use crate::client::{Dispatch, Exclusive, Tally};
@@ -64,8 +63,8 @@ pub(super) fn require_one_slot(
     index: usize,
     slot: &mut Option<u16>,
 ) -> Result<()> {
-    let mut fits = !located.batch.commands()[index].spec.spread.is_beyond_one_slot();
-    located.each_key(index, |key| fits &= *slot.get_or_insert(slot_of(key)) == slot_of(key));
+    let fits = located.keeps_to(index, slot)
+        && !located.batch.commands()[index].spec.spread.is_beyond_one_slot();
     if fits { Ok(()) } else { Err(crosses_slots()) }
 }
 

@@ -60,11 +60,8 @@ impl Plan {
     pub fn new(located: &Located<'_>, topology: &Topology) -> Result<Self> {
         let mut plan = Self { parts: Vec::with_capacity(located.batch.len()), ..Self::default() };
         for (index, command) in located.batch.commands().iter().enumerate() {
-            let (mut slot, mut is_mixed) = (None, false);
-            located.each_key(index, |key| {
-                let own = slot_of(key);
-                is_mixed |= *slot.get_or_insert(own) != own;
-            });
+            let mut slot = None;
+            let is_mixed = !located.keeps_to(index, &mut slot);
             let first = plan.parts.len();
             let joining = match command.spec.spread {
                 Spread::BySlot(merge) if is_mixed => {

@@ -32,8 +32,7 @@ pub(super) fn run(
         false => directory.topology(&wait)?,
     };
     let plan = Plan::new(&located, &topology)?;
-    let block_time = (batch.commands().iter().filter(|command| command.blocks()))
-        .fold(Duration::ZERO, |sum, command| sum.saturating_add(command.block_time()));
+    let block_time = Command::total_block_time(batch.commands());
     wait.extend(block_time);
 
     let mut scatter = Scatter {
@@ -103,10 +102,10 @@ struct Scatter<'a> {
 
 impl Scatter<'_> {
     fn run(&mut self) -> Result<Vec<usize>> {
-        let suits = (0..self.roots.len()).all(|part| suits_a_replica(self.spec(part)));
+        let use_replicas = self.directory.settings.reads_from_replicas
+            && (0..self.roots.len()).all(|part| suits_a_replica(self.spec(part)));
         let mut start = 0;
         for &end in &self.plan.stage_ends {
-            let use_replicas = suits && self.directory.settings.reads_from_replicas;
             self.stage((start..end).collect(), use_replicas)
                 .map_err(|error| self.give_up(error))?;
             start = end;

@@ -2,18 +2,9 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::args::{Arg, ArgWriter, Args, ArgsWriter};
+use crate::args::{Arg, ArgWriter, Args, ArgsWriter, millis};
 use crate::catalog::SHORTEST_BLOCK_MILLIS;
 use crate::error::{Error, Result};
-
-/// A thousand years. Longer times are cut to this, as a server would overflow on them, and an
-/// old one would then delete the key.
-const LONGEST_MILLIS: u64 = 1000 * 365 * 24 * 3600 * 1000;
-
-/// Whole milliseconds, rounded up.
-pub(super) fn millis(time: Duration) -> u64 {
-    time.as_nanos().div_ceil(1_000_000).min(LONGEST_MILLIS.into()) as u64
-}
 
 /// As [`millis`], for where the server refuses 0 or takes it for "for ever".
 pub(super) fn positive_millis(time: Duration) -> u64 {

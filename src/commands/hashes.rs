@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use super::decode::{NOTHING, ONE, ZERO};
 use super::define::commands;
-use super::encode::{Counted, Required, counted, millis, pairs, unix_millis};
+use super::encode::{Counted, Required, counted, pairs, unix_millis};
 use super::expiry::{self, ExpireIf, ExpireTime, Expiry, Ttl};
 use super::strings::SetOptions;
-use crate::args::{Arg, Args};
+use crate::args::{Arg, Args, millis};
 use crate::error::Result;
 use crate::reply::{FromReply, Reply};
 

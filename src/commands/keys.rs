@@ -4,11 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use super::decode::ZERO;
 use super::define::commands;
-use super::encode::{
-    Maybe, Required, block_millis, flag, millis, named, positive_millis, unix_millis,
-};
+use super::encode::{Maybe, Required, block_millis, flag, named, positive_millis, unix_millis};
 use super::expiry::{self, ExpireIf, ExpireTime, Expiry, Ttl};
-use crate::args::{Arg, ArgList, Args};
+use crate::args::{Arg, ArgList, Args, millis};
 use crate::error::Result;
 use crate::options::Credentials;
 use crate::reply::{Reply, Value};

@@ -8,7 +8,6 @@ use std::{fmt, mem, thread};
 use super::session::Session;
 use super::{Conn, Link, reuse};
 use crate::args::Args;
-
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::Limits;
 use crate::options::Options;
@@ -72,6 +71,10 @@ impl Drop for Shared {
     }
 }
 
+fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the connection was closed")
+}
+
 /// The half of a [`Conn`] that sends. Dropping it flushes, unless the thread is panicking, and
 /// leaves the other half open.
 pub struct SendHalf {
@@ -129,7 +132,7 @@ impl SendHalf {
     /// Closes the connection at once, which wakes a thread that waits in the other half. Pending
     /// commands may or may not run.
     pub fn abort(mut self) {
-        self.link.fail(Error::new(ErrorKind::Closed, "the connection was closed"));
+        self.link.fail(closed());
     }
 
     fn guarded(
@@ -211,10 +214,7 @@ impl ReceiveHalf {
                 let session = lock(&self.shared.session);
                 wait.extend(session.next_block_time());
                 if session.pending() == 0 && self.shared.closing.load(Ordering::SeqCst) {
-                    return Err(self
-                        .conn
-                        .link
-                        .fail(Error::new(ErrorKind::Closed, "the connection was closed")));
+                    return Err(self.conn.link.fail(closed()));
                 }
                 session.pending() > 0
             };

@@ -43,6 +43,18 @@ fn row<T: DeserializeOwned>(elements: &mut Elements<'_>) -> Result<T> {
     if columns.taken == 0 { Err(Failure::new("the struct has no fields")) } else { Ok(row) }
 }
 
+macro_rules! look_through_newtypes {
+    () => {
+        fn deserialize_newtype_struct<V: Visitor<'de>>(
+            self,
+            _: &'static str,
+            visitor: V,
+        ) -> Result<V::Value> {
+            visitor.visit_newtype_struct(self)
+        }
+    };
+}
+
 /// Looks through a newtype around a whole struct.
 struct Whole<D>(D);
 
@@ -53,13 +65,7 @@ impl<'de, D: Deserializer<'de, Error = Failure>> Deserializer<'de> for Whole<D> 
         self.0.deserialize_any(visitor)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        visitor: V,
-    ) -> Result<V::Value> {
-        visitor.visit_newtype_struct(self)
-    }
+    look_through_newtypes!();
 
     forward_to_deserialize_any! {
         bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
@@ -144,13 +150,7 @@ impl<'de> Deserializer<'de> for Single<'_> {
         if self.0.is_nil() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        visitor: V,
-    ) -> Result<V::Value> {
-        visitor.visit_newtype_struct(self)
-    }
+    look_through_newtypes!();
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
@@ -194,13 +194,7 @@ impl<'de> Deserializer<'de> for Byte {
         visitor.visit_u8(self.0)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        visitor: V,
-    ) -> Result<V::Value> {
-        visitor.visit_newtype_struct(self)
-    }
+    look_through_newtypes!();
 
     forward_to_deserialize_any! {
         bool i8 i16 i32 i64 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit

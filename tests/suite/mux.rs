@@ -8,6 +8,7 @@ use redial::prelude::*;
 use testbed::{Direction, Fault, Pki, Port, Proxy};
 
 use crate::faults::Panics;
+use crate::pipelines::deny_multi;
 use crate::support::*;
 use crate::tls::{secure, trusting};
 
@@ -234,15 +235,7 @@ fn nothing_may_change_the_shared_connection() {
 
 #[test]
 fn nothing_runs_behind_a_denied_multi() {
-    both(|redis| {
-        redis.cli("ACL SETUSER ada on >secret +@all -multi ~*");
-        let mut conn =
-            Mux::new(redis.options().username("ada").password("secret")).unwrap().get().unwrap();
-        let mut pipeline = Pipeline::atomic();
-        pipeline.incr("n");
-        refused(conn.run(&pipeline), "NOPERM");
-        assert_eq!(conn.get::<i64>("n").unwrap(), None);
-    });
+    deny_multi(|options| Mux::new(options)?.get());
 }
 
 #[test]

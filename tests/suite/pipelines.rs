@@ -105,9 +105,14 @@ fn a_transaction_that_does_not_run_says_why() {
 
 #[test]
 fn nothing_runs_behind_a_denied_multi() {
+    deny_multi(redial::dial);
+}
+
+/// Checks that a user who may not use `MULTI` gets the refusal, and that nothing has run.
+pub fn deny_multi<C: Client>(open: impl Fn(Options) -> redial::Result<C>) {
     both(|redis| {
         redis.cli("ACL SETUSER ada on >secret +@all -multi ~*");
-        let mut conn = redial::dial(redis.options().username("ada").password("secret")).unwrap();
+        let mut conn = open(redis.options().username("ada").password("secret")).unwrap();
         let mut pipeline = Pipeline::atomic();
         pipeline.incr("n");
         refused(conn.run(&pipeline), "NOPERM");

@@ -15,8 +15,8 @@ pub use replies::{
 
 use super::decode::{NOTHING, ZERO, list_or_nil};
 use super::define::commands;
-use super::encode::{Required, millis, named, pairs};
-use crate::args::{Arg, ArgList, Args};
+use super::encode::{Required, named, pairs};
+use crate::args::{Arg, ArgList, Args, millis};
 use id::ends;
 use replies::present_entries;
 

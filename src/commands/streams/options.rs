@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::id::{IdArg, StreamId};
-use crate::args::{Arg, ArgList, Args};
-use crate::commands::encode::{Maybe, block_millis, flag, millis, named};
+use crate::args::{Arg, ArgList, Args, millis};
+use crate::commands::encode::{Maybe, block_millis, flag, named};
 
 /// Which of a stream's oldest entries to delete.
 #[derive(Clone, Copy, Debug)]
