@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use crate::backoff::Backoff;
-use crate::cancel::Cancel;
 use crate::client::{AnyClient, Tally};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::{Limits, Wait};
 use crate::source::Source;
+use crate::wait::{Backoff, Cancel, Limits, Wait};
 
 /// How often to try work that fails for a reason that passes, and how long to pause in between.
 ///

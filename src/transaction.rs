@@ -6,11 +6,11 @@ use crate::args::{ArgList, Args};
 use crate::catalog::{Effect, Spec, spec_by_name};
 use crate::client::{AnyClient, Client, Dispatch, Exclusive};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Limits;
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::Frame;
 use crate::retry::Retry;
+use crate::wait::Limits;
 
 static DEFAULT_RETRY: Retry =
     Retry::new().attempts(32).backoff(Duration::from_millis(1), Duration::from_millis(64));

@@ -2,10 +2,10 @@
 
 use crate::args::{ArgList, Args};
 use crate::error::Result;
-use crate::limits::Limits;
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::Frame;
+use crate::wait::Limits;
 
 /// Work that needs one connection to itself. It may be run again from the start.
 pub type Exclusive<'a> = &'a mut dyn FnMut(&mut dyn Dispatch, &Limits) -> Result<()>;
@@ -44,7 +44,7 @@ macro_rules! forward_dispatch {
                 &mut self,
                 name: &str,
                 args: &dyn $crate::args::Args,
-                $limits: &$crate::limits::Limits,
+                $limits: &$crate::wait::Limits,
             ) -> $crate::error::Result<&mut $crate::reply::Frame> {
                 let $this = self;
                 $inner.dispatch(name, args, $passed)
@@ -53,7 +53,7 @@ macro_rules! forward_dispatch {
             fn dispatch_pipeline(
                 &mut self,
                 pipeline: &$crate::pipeline::Pipeline,
-                $limits: &$crate::limits::Limits,
+                $limits: &$crate::wait::Limits,
             ) -> $crate::error::Result<$crate::pipeline::Replies> {
                 let $this = self;
                 $inner.dispatch_pipeline(pipeline, $passed)
@@ -62,7 +62,7 @@ macro_rules! forward_dispatch {
             fn dispatch_exclusive(
                 &mut self,
                 keys: &$crate::args::ArgList,
-                $limits: &$crate::limits::Limits,
+                $limits: &$crate::wait::Limits,
                 work: $crate::client::Exclusive<'_>,
             ) -> $crate::error::Result<()> {
                 let $this = self;

@@ -4,10 +4,10 @@ use super::{Dispatch, Exclusive};
 use crate::args::{ArgList, Args};
 use crate::catalog::{Effect, Spec, spec_by_name};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Limits;
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::Frame;
+use crate::wait::Limits;
 
 /// Notes whether any command that goes through it may have written.
 pub(crate) struct Tally<'a> {

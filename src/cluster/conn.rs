@@ -10,10 +10,10 @@ use crate::args::{ArgList, Args};
 use crate::catalog::Batch;
 use crate::client::{Client, Dispatch, Exclusive};
 use crate::error::{Error, Result};
-use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::Frame;
+use crate::wait::{Limits, Wait};
 
 /// What [`Cluster::get`](crate::Cluster::get) returns. It is a [`Client`] that borrows
 /// connections for one call at a time, and stays usable after any error.

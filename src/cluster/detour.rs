@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::directory::Directory;
 use super::node::Node;
-use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Wait;
+use crate::wait::{Backoff, Wait};
 
 const BACKOFF: Backoff = Backoff::millis(5, 500);
 /// Redirects in a row. Nodes that disagree can send a command round in a circle.

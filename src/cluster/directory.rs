@@ -10,12 +10,10 @@ use super::topology::{SlotRange, Topology};
 use crate::client::{AnyClient, Client};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
-use crate::flight::Flight;
-use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::pool::PoolSettings;
-use crate::sync::lock;
 use crate::transport::{Address, AddressMap};
+use crate::wait::{Flight, Limits, Wait, lock};
 
 /// However many calls fail, the cluster is asked no more often than this.
 const SHORTEST_AGE: Duration = Duration::from_millis(50);

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 use crate::client::{AnyClient, Client};
 use crate::conn::{Conn, Connector};
 use crate::error::Result;
-use crate::limits::Limits;
 use crate::options::Options;
 use crate::pool::{Pool, PoolSettings};
-use crate::sync::lock;
 use crate::transport::Address;
+use crate::wait::{Limits, lock};
 
 /// How long other nodes are preferred, where there is a choice, to one that has failed.
 const SUSPICION: Duration = Duration::from_secs(5);

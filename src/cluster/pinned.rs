@@ -10,10 +10,10 @@ use crate::catalog::{ASKING, Batch};
 use crate::client::{Dispatch, Exclusive, Tally};
 use crate::conn::Conn;
 use crate::error::{Error, Result, ServerError};
-use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::Frame;
+use crate::wait::{Limits, Wait};
 
 /// Runs `work` on the node of `slot`, and again on another for as long as it has written nothing.
 pub(super) fn run(

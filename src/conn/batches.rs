@@ -4,9 +4,9 @@
 use super::Conn;
 use crate::catalog::{Batch, EXEC, MULTI};
 use crate::error::{Error, Result};
-use crate::limits::{Limits, Wait};
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::{Frame, Pushes};
+use crate::wait::{Limits, Wait};
 
 impl Conn {
     pub(super) fn run_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use crate::args::{Args, Large, Words, write_command, write_command_streaming};
 use crate::buffer::Thrift;
-use crate::cancel::{Waker, Watch};
 use crate::catalog::Command;
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Wait;
 use crate::reply::{Frame, Parser, Pushes};
 use crate::transport::{Transport, Wire};
+use crate::wait::{Wait, Waker, Watch};
 
 const READ_BUFFER: usize = 32 << 10;
 const WRITE_BUFFER: usize = 16 << 10;

@@ -18,14 +18,13 @@ pub(crate) use reuse::Unfit;
 pub use split::{ReceiveHalf, SendHalf};
 
 use crate::args::{ArgList, Args};
-use crate::cancel::{Cancel, Watch};
 use crate::client::{Client, Dispatch, Exclusive};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::{Frame, FromReply, Pushes, Reply};
 use crate::trace;
+use crate::wait::{Cancel, Limits, Wait, Watch};
 use session::Session;
 
 /// A connection to a server, from [`dial`] or a [`Pool`](crate::Pool).

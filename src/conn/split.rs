@@ -9,10 +9,9 @@ use super::session::Session;
 use super::{Conn, Link, reuse};
 use crate::args::Args;
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Limits;
 use crate::options::Options;
 use crate::reply::{FromReply, Kind, Reply};
-use crate::sync::lock;
+use crate::wait::{Limits, lock};
 
 impl Conn {
     /// Flushes, and splits the connection so that one thread can send while another receives.

@@ -11,11 +11,10 @@ use crate::args::{ArgList, Args};
 use crate::catalog::{Batch, EXEC, MULTI};
 use crate::client::{Client, Dispatch, Exclusive};
 use crate::error::{Error, Result};
-use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
 use crate::reply::Frame;
-use crate::sync::lock;
+use crate::wait::{Limits, Wait, lock};
 
 /// How many connections a call may find ended before it has been sent.
 const MOST_LINES: usize = 4;

@@ -11,12 +11,10 @@ use std::time::Duration;
 
 use super::traffic::{Call, Mailbox, Parcel, Traffic, Verdict};
 use crate::buffer::Thrift;
-use crate::cancel::Waker;
 use crate::conn::{Conn, Link};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Wait;
 use crate::reply::Pushes;
-use crate::sync::lock;
+use crate::wait::{Wait, Waker, lock};
 
 pub(super) struct Line {
     state: Mutex<State>,

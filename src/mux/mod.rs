@@ -12,13 +12,11 @@ use std::time::Duration;
 pub use conn::MuxConn;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::flight::Flight;
-use crate::limits::Wait;
 use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
 use crate::source::source;
 use crate::subscriber::Subscriber;
-use crate::sync::lock;
+use crate::wait::{Flight, Wait, lock};
 use line::Line;
 
 /// A caller's short timeout says little about the server, so its silence must last this long.

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use crate::error::Error;
 use crate::reply::Frame;
-use crate::sync::lock;
+use crate::wait::lock;
 
 /// How many writes may await their replies. Calls that come meanwhile go out together in the
 /// next. This also bounds what callers that have left can leave behind.

@@ -14,9 +14,8 @@ use super::stats::{Departure, PoolStats};
 use super::tokens::Tokens;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Limits;
-use crate::sync::lock;
 use crate::trace;
+use crate::wait::{Limits, lock};
 
 pub(super) struct Shared {
     pub connector: Arc<dyn Connector>,

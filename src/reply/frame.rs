@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::buffer::Thrift;
-use crate::sync::lock;
+use crate::wait::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {

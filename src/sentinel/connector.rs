@@ -7,9 +7,9 @@ use super::roster::{Roster, Term};
 use crate::client::{AnyClient, Client};
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::transport::Address;
+use crate::wait::{Limits, Wait};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {

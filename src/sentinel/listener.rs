@@ -5,16 +5,13 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::roster::{Roster, Standing};
-use crate::backoff::Backoff;
-use crate::cancel::Cancel;
 use crate::client::Dispatch;
 use crate::conn::Conn;
 use crate::error::Result;
-use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::subscriber::{Event, Node, Route, Subscriber};
-use crate::sync::lock;
 use crate::transport::Address;
+use crate::wait::{Backoff, Cancel, Limits, Wait, lock};
 
 const SWITCH: &str = "+switch-master";
 /// The sentinel that leads a failover says this first, and can be seconds late with the switch.

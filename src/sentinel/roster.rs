@@ -3,17 +3,15 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::cancel::Cancel;
 use crate::client::{AnyClient, Client};
 use crate::commands::Record;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::{Limits, Wait};
 use crate::options::Options;
 use crate::pipeline::Pipeline;
 use crate::reply::{FromReply, Reply};
-use crate::sync::lock;
 use crate::transport::{Address, AddressMap};
+use crate::wait::{Cancel, Limits, Wait, lock};
 
 /// Sentinels that are set up afresh count their epochs from 0 again. Those that have only missed a
 /// failover hear of it well within this time.

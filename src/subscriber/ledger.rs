@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::event::{Event, Inbox};
 use super::topic::{Family, Heard, Request, Topic};
-use crate::backoff::Backoff;
-use crate::cancel::Cancel;
 use crate::error::{Error, ErrorKind, Result};
+use crate::wait::{Backoff, Cancel};
 
 const BACKOFF: Backoff = Backoff::millis(50, 2000);
 

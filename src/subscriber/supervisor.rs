@@ -6,13 +6,11 @@ use std::thread::{self, JoinHandle};
 
 use super::ledger::{Job, Ledger, LineId};
 use super::topic::{Family, Heard, Request, Topic};
-use crate::cancel::Cancel;
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Limits;
 use crate::options::Options;
-use crate::sync::{lock, nap};
 use crate::transport::Address;
+use crate::wait::{Cancel, Limits, lock, nap};
 
 /// A node of a cluster, or `None` for any server.
 pub(crate) type Node = Option<Address>;

@@ -1,20 +1,19 @@
 //! TCP and Unix sockets.
 
-use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
 #[cfg(unix)]
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use super::{Address, LARGEST_WRITE, Transport};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Wait;
+use crate::wait::Wait;
 
 /// What Linux accepts as the idle time before a keepalive probe.
 const KEEPALIVE_RANGE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(32_767));

@@ -8,7 +8,7 @@ use native_tls::{Identity, TlsConnector};
 use super::tls_stream::TlsStream;
 use super::{Address, Transport, pem};
 use crate::error::{Error, Result};
-use crate::limits::Wait;
+use crate::wait::Wait;
 
 /// How to encrypt a connection, for [`Options::tls`](crate::Options::tls). Needs the `tls`
 /// feature, which is on by default.

@@ -14,8 +14,7 @@ use native_tls::{HandshakeError, TlsConnector};
 
 use super::{Transport, Wire};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::Wait;
-use crate::sync::lock;
+use crate::wait::{Wait, lock};
 
 /// How much is encrypted, or read from the socket, at a time.
 const CHUNK: usize = 32 << 10;

@@ -6,9 +6,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Transport;
-use crate::cancel::{Waker, Watch};
 use crate::error::{Error, ErrorKind};
-use crate::limits::Wait;
+use crate::wait::{Wait, Waker, Watch};
 
 /// How often a cancellable wait wakes up where nothing can interrupt it.
 const POLL: Duration = Duration::from_millis(10);

@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 
+use super::{Wait, lock};
 use crate::error::Result;
-use crate::limits::Wait;
-use crate::sync::lock;
 
 #[derive(Default)]
 pub(crate) struct Flight(Mutex<Option<Round>>);

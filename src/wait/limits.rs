@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::cancel::{Cancel, Waker, Watch};
+use super::{Cancel, Waker, Watch};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Stands in for "no limit" where the system wants a figure. Waits loop, so it ends nothing.

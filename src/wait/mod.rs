@@ -1,0 +1,15 @@
+//! Waiting: for how long, until which signal, and for whom.
+
+mod backoff;
+mod cancel;
+mod limits;
+mod locks;
+mod single_flight;
+
+pub(crate) use backoff::Backoff;
+pub use cancel::Cancel;
+pub(crate) use cancel::{Waker, Watch};
+pub use limits::Limits;
+pub(crate) use limits::Wait;
+pub(crate) use locks::{lock, nap};
+pub(crate) use single_flight::Flight;
