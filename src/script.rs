@@ -3,12 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::args::Args;
 use crate::client::Client;
+use crate::codec::{Args, FromReply};
 use crate::commands::ScriptCommands;
 use crate::error::{Result, ServerError};
 use crate::pipeline::{Pipeline, Slot};
-use crate::reply::FromReply;
 
 /// A Lua script. It is sent as its hash, and whole only when the server does not have it.
 ///

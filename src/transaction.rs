@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use crate::args::{ArgList, Args};
 use crate::catalog::{Effect, Spec, spec_by_name};
 use crate::client::{AnyClient, Client, Dispatch, Exclusive};
+use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
-use crate::reply::Frame;
 use crate::retry::Retry;
 use crate::wait::Limits;
 

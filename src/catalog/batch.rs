@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::table::UNKNOWN;
 use super::{Command, Spec};
-use crate::args::{Args, Large, Words, write_command};
-use crate::buffer::Thrift;
+use crate::codec::{Args, Large, Thrift, Words, write_command};
 use crate::error::Result;
 
 pub(crate) static MULTI: LazyLock<Batch> = LazyLock::new(|| Batch::bare("MULTI"));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::spec::{BlockTime, stream_options};
-use crate::args::{Words, millis};
+use crate::codec::{Words, millis};
 
 /// Redis 6 can round 0.001 s down to 0, which blocks for ever.
 pub(crate) const SHORTEST_BLOCK_MILLIS: u64 = 2;

@@ -14,7 +14,7 @@ pub(crate) use batch::{ASKING, Batch, EXEC, MULTI};
 pub(crate) use block_time::SHORTEST_BLOCK_MILLIS;
 pub(crate) use spec::{Effect, Keys, Merge, Spec, Spread};
 
-use crate::args::Words;
+use crate::codec::Words;
 use crate::error::{Error, Result};
 
 /// What the name alone says about a command. A subcommand may do less.

@@ -1,6 +1,6 @@
 //! The columns of the command table.
 
-use crate::args::Words;
+use crate::codec::Words;
 use crate::error::{Error, Result, ServerError};
 
 /// One row of the command table.

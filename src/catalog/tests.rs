@@ -44,7 +44,7 @@ impl Known {
 fn identify(line: &str) -> (Command, Batch) {
     let words: Vec<&str> = line.split(' ').collect();
     let mut encoded = Vec::new();
-    crate::args::write_command(&mut encoded, words[0], &words[1..], crate::args::Large::Copy)
+    crate::codec::write_command(&mut encoded, words[0], &words[1..], crate::codec::Large::Copy)
         .unwrap();
     let mut batch = Batch::default();
     let _ = batch.push(words[0], &words[1..]);

@@ -1,10 +1,9 @@
 //! What each kind of client implements, and what seals [`Client`](super::Client).
 
-use crate::args::{ArgList, Args};
+use crate::codec::{ArgList, Args, Frame};
 use crate::error::Result;
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
-use crate::reply::Frame;
 use crate::wait::Limits;
 
 /// Work that needs one connection to itself. It may be run again from the start.
@@ -43,9 +42,9 @@ macro_rules! forward_dispatch {
             fn dispatch(
                 &mut self,
                 name: &str,
-                args: &dyn $crate::args::Args,
+                args: &dyn $crate::codec::Args,
                 $limits: &$crate::wait::Limits,
-            ) -> $crate::error::Result<&mut $crate::reply::Frame> {
+            ) -> $crate::error::Result<&mut $crate::codec::Frame> {
                 let $this = self;
                 $inner.dispatch(name, args, $passed)
             }
@@ -61,7 +60,7 @@ macro_rules! forward_dispatch {
 
             fn dispatch_exclusive(
                 &mut self,
-                keys: &$crate::args::ArgList,
+                keys: &$crate::codec::ArgList,
                 $limits: &$crate::wait::Limits,
                 work: $crate::client::Exclusive<'_>,
             ) -> $crate::error::Result<()> {

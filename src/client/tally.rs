@@ -1,12 +1,11 @@
 //! Whether work can be run again from the start.
 
 use super::{Dispatch, Exclusive};
-use crate::args::{ArgList, Args};
 use crate::catalog::{Effect, Spec, spec_by_name};
+use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
-use crate::reply::Frame;
 use crate::wait::Limits;
 
 /// Notes whether any command that goes through it may have written.

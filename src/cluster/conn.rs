@@ -6,13 +6,12 @@ use std::sync::Arc;
 use super::directory::Directory;
 use super::slot::slot_of;
 use super::{pinned, scatter};
-use crate::args::{ArgList, Args};
 use crate::catalog::Batch;
 use crate::client::{Client, Dispatch, Exclusive};
+use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
-use crate::reply::Frame;
 use crate::wait::{Limits, Wait};
 
 /// What [`Cluster::get`](crate::Cluster::get) returns. It is a [`Client`] that borrows

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::slot::slot_of;
 use crate::catalog::{Batch, Keys};
+use crate::codec::Frame;
 use crate::error::Result;
-use crate::reply::Frame;
 
 /// Finds keys through the command table, or else as the server has told.
 pub(super) struct Located<'a> {

@@ -18,7 +18,7 @@ use std::time::Instant;
 
 pub use conn::ClusterConn;
 
-use crate::args::{Arg, ArgList};
+use crate::codec::{Arg, ArgList};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::{Credentials, IntoOptions, Options};

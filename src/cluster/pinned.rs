@@ -5,14 +5,13 @@ use std::mem;
 use super::detour::{Heading, Rounds};
 use super::directory::Directory;
 use super::keys::Located;
-use crate::args::{ArgList, Args};
 use crate::catalog::{ASKING, Batch};
 use crate::client::{Dispatch, Exclusive, Tally};
+use crate::codec::{ArgList, Args, Frame};
 use crate::conn::Conn;
 use crate::error::{Error, Result, ServerError};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
-use crate::reply::Frame;
 use crate::wait::{Limits, Wait};
 
 /// Runs `work` on the node of `slot`, and again on another for as long as it has written nothing.

@@ -6,10 +6,9 @@ use std::ops::Range;
 use super::keys::Located;
 use super::slot::slot_of;
 use super::topology::Topology;
-use crate::args::{ArgList, Args};
 use crate::catalog::{Batch, Keys, Merge, Spread};
+use crate::codec::{ArgList, Args, Frame, Kind, Value};
 use crate::error::{Error, ErrorKind, Result};
-use crate::reply::{Frame, Kind, Value};
 
 /// A cursor of the whole cluster is a node's cursor, then this many bits of the topology's
 /// fingerprint, then as many for the shard.

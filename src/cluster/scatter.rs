@@ -11,9 +11,9 @@ use super::node::Node;
 use super::plan::{Plan, covers_every_primary};
 use super::topology::Topology;
 use crate::catalog::{ASKING, Batch, Command, Keys, Spec};
+use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::PooledConn;
-use crate::reply::Frame;
 use crate::wait::Wait;
 
 /// After this long without a reply from a node, the others are read first and asked about it.

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use super::node::Node;
 use super::slot::SLOTS;
+use crate::codec::{FromReply, Reply};
 use crate::error::{Error, ErrorKind, Result};
-use crate::reply::{FromReply, Reply};
 use crate::transport::Address;
 
 /// One entry of `CLUSTER SLOTS`.

@@ -3,7 +3,7 @@
 use super::decode::unless_negative;
 use super::define::commands;
 use super::encode::{Required, flag};
-use crate::args::{Arg, ArgList, ArgWriter, Args};
+use crate::codec::{Arg, ArgList, ArgWriter, Args};
 use crate::error::Result;
 
 commands! {

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::codec::{FromReply, Reply, Value};
 use crate::error::{Error, Result};
-use crate::reply::{FromReply, Reply, Value};
 
 pub(super) static ZERO: Value = Value::Int(0);
 pub(super) static ONE: Value = Value::Int(1);

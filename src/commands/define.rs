@@ -23,7 +23,7 @@ macro_rules! commands {
         pub trait $Family: $crate::client::Client {$(
             $(#[$doc])*
             #[inline]
-            fn $method $(<$($T: $crate::reply::FromReply),+>)? (
+            fn $method $(<$($T: $crate::codec::FromReply),+>)? (
                 &mut self,
                 $($parameter: $type),*
             ) -> $crate::error::Result<$result> {
@@ -38,7 +38,7 @@ macro_rules! commands {
         impl $crate::pipeline::Pipeline {$(
             #[doc = concat!("Adds [`", stringify!($method), "`](", stringify!($Family), "::", stringify!($method), ").")]
             #[inline]
-            pub fn $method $(<$($T: $crate::reply::FromReply),+>)? (
+            pub fn $method $(<$($T: $crate::codec::FromReply),+>)? (
                 &mut self,
                 $($parameter: $type),*
             ) -> $crate::pipeline::Slot<$result> {

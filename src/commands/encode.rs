@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::args::{Arg, ArgWriter, Args, ArgsWriter, millis};
 use crate::catalog::SHORTEST_BLOCK_MILLIS;
+use crate::codec::{Arg, ArgWriter, Args, ArgsWriter, millis};
 use crate::error::{Error, Result};
 
 /// As [`millis`], for where the server refuses 0 or takes it for "for ever".

@@ -4,9 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use super::decode::since_epoch;
 use super::encode::{Maybe, positive_millis, unix_millis};
-use crate::args::Args;
+use crate::codec::{Args, FromReply, Reply};
 use crate::error::Result;
-use crate::reply::{FromReply, Reply};
 
 /// When a key or a hash field is to expire. Times are rounded up to whole milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

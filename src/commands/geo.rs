@@ -3,9 +3,8 @@
 use super::decode::{NOTHING, ZERO};
 use super::define::commands;
 use super::encode::{Groups, Maybe, Required, flag};
-use crate::args::{Arg, ArgList, Args, ArgsWriter};
+use crate::codec::{Arg, ArgList, Args, ArgsWriter, FromReply, Reply};
 use crate::error::Result;
-use crate::reply::{FromReply, Reply};
 
 commands! {
     /// Commands on geo indexes. Every distance is in metres.

@@ -7,9 +7,8 @@ use super::define::commands;
 use super::encode::{Counted, Required, counted, pairs, unix_millis};
 use super::expiry::{self, ExpireIf, ExpireTime, Expiry, Ttl};
 use super::strings::SetOptions;
-use crate::args::{Arg, Args, millis};
+use crate::codec::{Arg, Args, FromReply, Reply, millis};
 use crate::error::Result;
-use crate::reply::{FromReply, Reply};
 
 commands! {
     /// Commands on hashes. Expiry of fields needs Redis 7.4.

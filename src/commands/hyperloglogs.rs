@@ -3,7 +3,7 @@
 use super::decode::ZERO;
 use super::define::commands;
 use super::encode::Required;
-use crate::args::{Arg, Args};
+use crate::codec::{Arg, Args};
 
 commands! {
     /// Commands on HyperLogLogs, which estimate how many different elements they were given.

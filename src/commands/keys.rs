@@ -6,10 +6,9 @@ use super::decode::ZERO;
 use super::define::commands;
 use super::encode::{Maybe, Required, block_millis, flag, named, positive_millis, unix_millis};
 use super::expiry::{self, ExpireIf, ExpireTime, Expiry, Ttl};
-use crate::args::{Arg, ArgList, Args, millis};
+use crate::codec::{Arg, ArgList, Args, Reply, Value, millis};
 use crate::error::Result;
 use crate::options::Credentials;
-use crate::reply::{Reply, Value};
 
 commands! {
     /// Commands on keys of any type.

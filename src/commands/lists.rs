@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::decode::{NIL, list_or_nil};
 use super::define::commands;
 use super::encode::{Required, block_seconds, counted, named};
-use crate::args::{Arg, Args};
+use crate::codec::{Arg, Args};
 
 commands! {
     /// Commands on lists. Indexes start at 0, and negative ones count from the end.

@@ -1,7 +1,7 @@
 //! Publishing, and asking about subscribers.
 
 use super::define::commands;
-use crate::args::{Arg, Args};
+use crate::codec::{Arg, Args};
 
 commands! {
     /// Commands that publish. To receive, use a `Subscriber`. Shard channels need Redis 7.

@@ -5,10 +5,9 @@ use std::fmt;
 use super::define::commands;
 use super::encode::named;
 use super::keys::KeyType;
-use crate::args::{Arg, ArgList, Args};
 use crate::client::Client;
+use crate::codec::{Arg, ArgList, Args, FromReply, Reply};
 use crate::error::Result;
-use crate::reply::{FromReply, Reply};
 
 commands! {
     /// One page of a scan, from `cursor`, which is 0 for the first. [`ScanIterators`] go through

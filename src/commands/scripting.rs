@@ -3,9 +3,8 @@
 use super::decode::{NOTHING, Record};
 use super::define::commands;
 use super::encode::{Counted, Required};
-use crate::args::{Arg, Args};
+use crate::codec::{Arg, Args, FromReply, Reply};
 use crate::error::Result;
-use crate::reply::{FromReply, Reply};
 
 commands! {
     /// Commands on Lua scripts and functions. [`Script`](crate::Script) is the easy way to run a

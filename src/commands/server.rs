@@ -7,9 +7,8 @@ use std::time::{Duration, SystemTime};
 use super::decode::{NOTHING, OK, since_epoch};
 use super::define::commands;
 use super::encode::{Required, pairs};
-use crate::args::{Arg, Args};
+use crate::codec::{Arg, Args, FromReply, Reply};
 use crate::error::{Error, Result};
-use crate::reply::{FromReply, Reply};
 
 commands! {
     /// Commands about the server itself.

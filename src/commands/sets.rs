@@ -3,7 +3,7 @@
 use super::decode::{NOTHING, ZERO};
 use super::define::commands;
 use super::encode::{Required, counted, named};
-use crate::args::{Arg, Args};
+use crate::codec::{Arg, Args};
 
 commands! {
     /// Commands on sets.

@@ -7,9 +7,8 @@ use super::decode::{NOTHING, OK, ONE, Record};
 use super::define::commands;
 use super::encode::{Maybe, Required, pairs};
 use super::expiry::Expiry;
-use crate::args::{Arg, Args};
+use crate::codec::{Arg, Args, Reply};
 use crate::error::Result;
-use crate::reply::Reply;
 
 commands! {
     /// Commands on strings and counters.

@@ -3,11 +3,11 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::time::Duration;
 
-use crate::args::{Args, Large, Words, write_command, write_command_streaming};
-use crate::buffer::Thrift;
 use crate::catalog::Command;
+use crate::codec::{
+    Args, Frame, Large, Parser, Pushes, Thrift, Words, write_command, write_command_streaming,
+};
 use crate::error::{Error, ErrorKind, Result};
-use crate::reply::{Frame, Parser, Pushes};
 use crate::transport::{Transport, Wire};
 use crate::wait::{Wait, Waker, Watch};
 

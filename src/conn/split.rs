@@ -7,10 +7,9 @@ use std::{fmt, mem, thread};
 
 use super::session::Session;
 use super::{Conn, Link, reuse};
-use crate::args::Args;
+use crate::codec::{Args, FromReply, Kind, Reply};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::reply::{FromReply, Kind, Reply};
 use crate::wait::{Limits, lock};
 
 impl Conn {

@@ -7,13 +7,12 @@ use std::{fmt, mem};
 
 use super::Shared;
 use super::traffic::{Call, Mailbox, Parcel, Verdict};
-use crate::args::{ArgList, Args};
 use crate::catalog::{Batch, EXEC, MULTI};
 use crate::client::{Client, Dispatch, Exclusive};
+use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Replies};
-use crate::reply::Frame;
 use crate::wait::{Limits, Wait, lock};
 
 /// How many connections a call may find ended before it has been sent.

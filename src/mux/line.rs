@@ -10,10 +10,9 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::traffic::{Call, Mailbox, Parcel, Traffic, Verdict};
-use crate::buffer::Thrift;
+use crate::codec::{Pushes, Thrift};
 use crate::conn::{Conn, Link};
 use crate::error::{Error, ErrorKind, Result};
-use crate::reply::Pushes;
 use crate::wait::{Wait, Waker, lock};
 
 pub(super) struct Line {

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::Instant;
 
+use crate::codec::Frame;
 use crate::error::Error;
-use crate::reply::Frame;
 use crate::wait::lock;
 
 /// How many writes may await their replies. Calls that come meanwhile go out together in the

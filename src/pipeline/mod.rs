@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use replies::Replies;
 
-use crate::args::Args;
 use crate::catalog::{Batch, Effect};
+use crate::codec::{Args, FromReply, Reply, Value};
 use crate::error::{Error, Result};
-use crate::reply::{FromReply, Reply, Value};
 
 /// A conversion from a reply.
 pub(crate) type Read<T> = fn(Reply<'_>) -> Result<T>;

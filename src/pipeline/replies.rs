@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{Pipeline, Slot};
+use crate::codec::{Frame, FromReply, Kind};
 use crate::error::{Error, ErrorKind, Result};
-use crate::reply::{Frame, FromReply, Kind};
 
 /// The replies to one run of a [`Pipeline`], ready to be converted.
 pub struct Replies {

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
+use crate::codec::{FromReply, Value};
 use crate::error::Result;
-use crate::reply::{FromReply, Value};
 
 /// What [`Subscriber::recv`](crate::Subscriber::recv) returns.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use event::{Event, Message};
 pub(crate) use supervisor::{Node, Route};
 
-use crate::args::{ArgList, Args};
+use crate::codec::{ArgList, Args};
 use crate::conn::Conn;
 use crate::error::{Error, Result};
 use crate::options::{IntoOptions, Options};

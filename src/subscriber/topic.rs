@@ -1,8 +1,8 @@
 //! The pub/sub protocol: what can be subscribed to, and what the server says about it.
 
 use super::event::Message;
+use crate::codec::{Kind, Reply};
 use crate::error::{Error, Result};
-use crate::reply::{Kind, Reply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Family {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::args::Args;
+use crate::codec::Args;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::pipeline::Pipeline;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tracing::field::{Empty, display};
 use tracing::span::EnteredSpan;
 
-use crate::args::{Args, Large, Words, write_command};
 use crate::catalog::Command;
+use crate::codec::{Args, Large, Words, write_command};
 use crate::error::{Error, OneLine, Result};
 use crate::options::Options;
 use crate::pipeline::Pipeline;

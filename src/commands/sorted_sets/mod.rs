@@ -10,9 +10,8 @@ pub use options::{Aggregate, Extreme, LexRange, RangeOptions, WeightedSets, Zadd
 use super::decode::{NIL, NOTHING, ZERO};
 use super::define::commands;
 use super::encode::{Required, block_seconds, counted, named, pairs};
-use crate::args::{Arg, Args};
+use crate::codec::{Arg, Args, FromReply, Reply};
 use crate::error::Result;
-use crate::reply::{FromReply, Reply};
 use options::scores;
 
 commands! {

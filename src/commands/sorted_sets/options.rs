@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use crate::args::{Arg, ArgList, ArgWriter, Args};
+use crate::codec::{Arg, ArgList, ArgWriter, Args};
 use crate::commands::encode::{counted, flag, named};
 use crate::error::Result;
 

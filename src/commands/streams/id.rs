@@ -4,9 +4,8 @@ use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::str::FromStr;
 
-use crate::args::{Arg, ArgWriter};
+use crate::codec::{Arg, ArgWriter, FromReply, Reply};
 use crate::error::{Error, Result};
-use crate::reply::{FromReply, Reply};
 
 /// The id of a stream entry. It shows, parses and is sent as `millis-sequence`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -16,7 +16,7 @@ pub use replies::{
 use super::decode::{NOTHING, ZERO, list_or_nil};
 use super::define::commands;
 use super::encode::{Required, named, pairs};
-use crate::args::{Arg, ArgList, Args, millis};
+use crate::codec::{Arg, ArgList, Args, millis};
 use id::ends;
 use replies::present_entries;
 

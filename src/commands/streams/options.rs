@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::id::{IdArg, StreamId};
-use crate::args::{Arg, ArgList, Args, millis};
+use crate::codec::{Arg, ArgList, Args, millis};
 use crate::commands::encode::{Maybe, block_millis, flag, named};
 
 /// Which of a stream's oldest entries to delete.

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::id::StreamId;
+use crate::codec::{FromReply, Reply};
 use crate::commands::decode::Record;
 use crate::error::Result;
-use crate::reply::{FromReply, Reply};
 
 /// One entry of a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]

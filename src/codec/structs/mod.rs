@@ -13,9 +13,8 @@ use serde::{Serialize, de, ser};
 #[cfg(feature = "json")]
 pub use json::Json;
 
-use crate::args::{Args, ArgsWriter};
+use crate::codec::{Args, ArgsWriter, FromReply, Reply};
 use crate::error::{Error, Result};
-use crate::reply::{FromReply, Reply};
 
 /// A struct or a map as the fields of a hash or a stream entry. Needs the `serde` feature.
 ///

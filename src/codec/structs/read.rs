@@ -8,7 +8,7 @@ use serde::de::{
 use serde::forward_to_deserialize_any;
 
 use super::Failure;
-use crate::reply::{Elements, Reply};
+use crate::codec::{Elements, Reply};
 
 type Result<T> = std::result::Result<T, Failure>;
 

@@ -4,7 +4,7 @@
 use std::mem;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::buffer::Thrift;
+use crate::codec::Thrift;
 use crate::wait::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

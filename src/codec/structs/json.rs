@@ -3,9 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::args::{Arg, ArgWriter};
+use crate::codec::{Arg, ArgWriter, FromReply, Reply};
 use crate::error::{Error, Result};
-use crate::reply::{FromReply, Reply};
 
 /// A value as one string of JSON. Needs the `json` feature.
 ///

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::ser::{Impossible, SerializeMap, SerializeSeq, SerializeStruct, Serializer};
 
 use super::Failure;
-use crate::args::{Arg, ArgList, ArgsWriter};
+use crate::codec::{Arg, ArgList, ArgsWriter};
 
 type Result<T> = std::result::Result<T, Failure>;
 type Never<T = ()> = Impossible<T, Failure>;

@@ -1,0 +1,13 @@
+//! RESP: Rust values as the arguments of a command, and replies as Rust values.
+
+mod args;
+mod buffer;
+mod reply;
+#[cfg(feature = "serde")]
+mod structs;
+
+pub use args::*;
+pub(crate) use buffer::Thrift;
+pub use reply::*;
+#[cfg(feature = "serde")]
+pub use structs::*;
