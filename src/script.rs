@@ -3,11 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::client::Client;
+use crate::client::{Client, Pipeline, Slot};
 use crate::codec::{Args, FromReply};
 use crate::commands::ScriptCommands;
 use crate::error::{Result, ServerError};
-use crate::pipeline::{Pipeline, Slot};
 
 /// A Lua script. It is sent as its hash, and whole only when the server does not have it.
 ///

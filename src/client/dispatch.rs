@@ -1,9 +1,9 @@
 //! What each kind of client implements, and what seals [`Client`](super::Client).
 
+use crate::client::{Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame};
 use crate::error::Result;
 use crate::options::Options;
-use crate::pipeline::{Pipeline, Replies};
 use crate::wait::Limits;
 
 /// Work that needs one connection to itself. It may be run again from the start.
@@ -51,9 +51,9 @@ macro_rules! forward_dispatch {
 
             fn dispatch_pipeline(
                 &mut self,
-                pipeline: &$crate::pipeline::Pipeline,
+                pipeline: &$crate::client::Pipeline,
                 $limits: &$crate::wait::Limits,
-            ) -> $crate::error::Result<$crate::pipeline::Replies> {
+            ) -> $crate::error::Result<$crate::client::Replies> {
                 let $this = self;
                 $inner.dispatch_pipeline(pipeline, $passed)
             }

@@ -2,10 +2,10 @@
 
 use super::{Dispatch, Exclusive};
 use crate::catalog::{Effect, Spec, spec_by_name};
+use crate::client::{Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::pipeline::{Pipeline, Replies};
 use crate::wait::Limits;
 
 /// Notes whether any command that goes through it may have written.

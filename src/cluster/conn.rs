@@ -7,11 +7,10 @@ use super::directory::Directory;
 use super::slot::slot_of;
 use super::{pinned, scatter};
 use crate::catalog::Batch;
-use crate::client::{Client, Dispatch, Exclusive};
+use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::pipeline::{Pipeline, Replies};
 use crate::wait::{Limits, Wait};
 
 /// What [`Cluster::get`](crate::Cluster::get) returns. It is a [`Client`] that borrows

@@ -6,12 +6,11 @@ use super::detour::{Heading, Rounds};
 use super::directory::Directory;
 use super::keys::Located;
 use crate::catalog::{ASKING, Batch};
-use crate::client::{Dispatch, Exclusive, Tally};
+use crate::client::{Dispatch, Exclusive, Pipeline, Replies, Tally};
 use crate::codec::{ArgList, Args, Frame};
 use crate::conn::Conn;
 use crate::error::{Error, Result, ServerError};
 use crate::options::Options;
-use crate::pipeline::{Pipeline, Replies};
 use crate::wait::{Limits, Wait};
 
 /// Runs `work` on the node of `slot`, and again on another for as long as it has written nothing.

@@ -27,7 +27,7 @@ macro_rules! commands {
                 &mut self,
                 $($parameter: $type),*
             ) -> $crate::error::Result<$result> {
-                let read: $crate::pipeline::Read<$result> = commands!(@read $($read)?);
+                let read: $crate::client::Read<$result> = commands!(@read $($read)?);
                 $crate::client::call_raw(self, $name, &$args, commands!(@if_empty $($empty)?), read)
             }
         )*}
@@ -35,13 +35,13 @@ macro_rules! commands {
         impl<C: $crate::client::Client + ?Sized> $Family for C {}
 
         #[doc = concat!("The commands of [`", stringify!($Family), "`].")]
-        impl $crate::pipeline::Pipeline {$(
+        impl $crate::client::Pipeline {$(
             #[doc = concat!("Adds [`", stringify!($method), "`](", stringify!($Family), "::", stringify!($method), ").")]
             #[inline]
             pub fn $method $(<$($T: $crate::codec::FromReply),+>)? (
                 &mut self,
                 $($parameter: $type),*
-            ) -> $crate::pipeline::Slot<$result> {
+            ) -> $crate::client::Slot<$result> {
                 self.add($name, &$args, commands!(@read $($read)?), commands!(@if_empty $($empty)?))
             }
         )*}

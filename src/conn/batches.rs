@@ -3,9 +3,9 @@
 
 use super::Conn;
 use crate::catalog::{Batch, EXEC, MULTI};
+use crate::client::{Pipeline, Replies};
 use crate::codec::{Frame, Pushes};
 use crate::error::{Error, Result};
-use crate::pipeline::{Pipeline, Replies};
 use crate::wait::{Limits, Wait};
 
 impl Conn {

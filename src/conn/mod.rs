@@ -17,12 +17,10 @@ pub(crate) use link::Link;
 pub(crate) use reuse::Unfit;
 pub use split::{ReceiveHalf, SendHalf};
 
-use crate::client::{Client, Dispatch, Exclusive};
+use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies, trace};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes, Reply};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::pipeline::{Pipeline, Replies};
-use crate::trace;
 use crate::wait::{Cancel, Limits, Wait, Watch};
 use session::Session;
 

@@ -8,11 +8,10 @@ use std::{fmt, mem};
 use super::Shared;
 use super::traffic::{Call, Mailbox, Parcel, Verdict};
 use crate::catalog::{Batch, EXEC, MULTI};
-use crate::client::{Client, Dispatch, Exclusive};
+use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::pipeline::{Pipeline, Replies};
 use crate::wait::{Limits, Wait, lock};
 
 /// How many connections a call may find ended before it has been sent.

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use super::settings::PoolSettings;
 use super::stats::{Departure, PoolStats};
 use super::tokens::Tokens;
+use crate::client::trace;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
-use crate::trace;
 use crate::wait::{Limits, lock};
 
 pub(super) struct Shared {

@@ -3,13 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::client::{AnyClient, Client};
+use crate::client::{AnyClient, Client, Pipeline};
 use crate::codec::{FromReply, Reply};
 use crate::commands::Record;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::pipeline::Pipeline;
 use crate::transport::{Address, AddressMap};
 use crate::wait::{Cancel, Limits, Wait, lock};
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::client::Pipeline;
 use crate::codec::Args;
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::pipeline::Pipeline;
 
 pub(crate) struct Span;
 

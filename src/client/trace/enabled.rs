@@ -7,10 +7,10 @@ use tracing::field::{Empty, display};
 use tracing::span::EnteredSpan;
 
 use crate::catalog::Command;
+use crate::client::Pipeline;
 use crate::codec::{Args, Large, Words, write_command};
 use crate::error::{Error, OneLine, Result};
 use crate::options::Options;
-use crate::pipeline::Pipeline;
 use crate::transport::Address;
 
 /// The most bytes of one argument, and roughly of all, that a span shows.
