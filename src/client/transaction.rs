@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use crate::catalog::{Effect, Spec, spec_by_name};
-use crate::client::{AnyClient, Client, Dispatch, Exclusive, Pipeline, Replies};
+use crate::client::{AnyClient, Client, Dispatch, Exclusive, Pipeline, Replies, Retry};
 use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::retry::Retry;
 use crate::wait::Limits;
 
 static DEFAULT_RETRY: Retry =

@@ -1,5 +1,7 @@
 //! What every kind of shared client can do.
 
+mod retry;
+
 use crate::client::Client;
 use crate::error::Result;
 use crate::pool::{Pool, PooledConn};
