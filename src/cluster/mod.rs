@@ -23,8 +23,8 @@ use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::{Credentials, IntoOptions, Options};
 use crate::pool::{PoolSettings, PoolStats, PooledConn, pool_setters};
+use crate::pubsub::{self, Route, Subscriber};
 use crate::source::source;
-use crate::subscriber::{self, Route, Subscriber};
 use crate::transport::{Address, AddressMap};
 use crate::wait::{Limits, Wait};
 use directory::{Directory, Settings};
@@ -151,7 +151,7 @@ impl Cluster {
 source!(Cluster, ClusterConn);
 
 impl Route for Cluster {
-    fn dial(&self, node: &subscriber::Node, limits: &Limits) -> Result<Conn> {
+    fn dial(&self, node: &pubsub::Node, limits: &Limits) -> Result<Conn> {
         let wait = limits.start(Some(self.0.options.connect_timeout));
         match node {
             None => self.0.ask_any(&wait, |node, limits| node.pool.dial_apart(limits)),
@@ -170,7 +170,7 @@ impl Route for Cluster {
         self.0.is_closed()
     }
 
-    fn node_for(&self, shard_channel: &[u8]) -> subscriber::Node {
+    fn node_for(&self, shard_channel: &[u8]) -> pubsub::Node {
         Some(
             self.0
                 .known_topology()?

@@ -20,6 +20,7 @@ mod keys;
 mod lists;
 mod publishing;
 mod scans;
+pub(crate) mod script;
 mod scripting;
 mod server;
 mod sets;

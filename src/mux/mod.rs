@@ -14,8 +14,8 @@ pub use conn::MuxConn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
+use crate::pubsub::Subscriber;
 use crate::source::source;
-use crate::subscriber::Subscriber;
 use crate::wait::{Flight, Wait, lock};
 use line::Line;
 

@@ -9,7 +9,7 @@ use crate::client::Dispatch;
 use crate::conn::Conn;
 use crate::error::Result;
 use crate::options::Options;
-use crate::subscriber::{Event, Node, Route, Subscriber};
+use crate::pubsub::{Event, Node, Route, Subscriber};
 use crate::transport::Address;
 use crate::wait::{Backoff, Cancel, Limits, Wait, lock};
 

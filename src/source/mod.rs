@@ -5,7 +5,7 @@ mod retry;
 use crate::client::Client;
 use crate::error::Result;
 use crate::pool::{Pool, PooledConn};
-use crate::subscriber::Subscriber;
+use crate::pubsub::Subscriber;
 
 /// Something that threads share and get their connections from: a [`Pool`], a
 /// [`Mux`](crate::Mux) or a [`Cluster`](crate::Cluster). This trait is sealed.
