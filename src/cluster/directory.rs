@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::node::Node;
 use super::topology::{SlotRange, Topology};
+use crate::address::{Address, AddressMap};
 use crate::client::{AnyClient, Client};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
 use crate::pool::PoolSettings;
-use crate::transport::{Address, AddressMap};
 use crate::wait::{Flight, Limits, Wait, lock};
 
 /// However many calls fail, the cluster is asked no more often than this.

@@ -18,6 +18,7 @@ use std::time::Instant;
 
 pub use conn::ClusterConn;
 
+use crate::address::{Address, AddressMap};
 use crate::codec::{Arg, ArgList};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
@@ -25,7 +26,6 @@ use crate::options::{Credentials, IntoOptions, Options};
 use crate::pool::{PoolSettings, PoolStats, PooledConn, pool_setters};
 use crate::pubsub::{self, Route, Subscriber};
 use crate::source::source;
-use crate::transport::{Address, AddressMap};
 use crate::wait::{Limits, Wait};
 use directory::{Directory, Settings};
 use slot::slot_of;

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::address::Address;
 use crate::client::{AnyClient, Client};
 use crate::conn::{Conn, Connector};
 use crate::error::Result;
 use crate::options::Options;
 use crate::pool::{Pool, PoolSettings};
-use crate::transport::Address;
 use crate::wait::{Limits, lock};
 
 /// How long other nodes are preferred, where there is a choice, to one that has failed.

@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use super::node::Node;
 use super::slot::SLOTS;
+use crate::address::Address;
 use crate::codec::{FromReply, Reply};
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::Address;
 
 /// One entry of `CLUSTER SLOTS`.
 pub(super) struct SlotRange {

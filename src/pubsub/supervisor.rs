@@ -6,10 +6,10 @@ use std::thread::{self, JoinHandle};
 
 use super::ledger::{Job, Ledger, LineId};
 use super::topic::{Family, Heard, Request, Topic};
+use crate::address::Address;
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::transport::Address;
 use crate::wait::{Cancel, Limits, lock, nap};
 
 /// A node of a cluster, or `None` for any server.

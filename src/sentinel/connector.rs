@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::listener::Listener;
 use super::roster::{Roster, Term};
+use crate::address::Address;
 use crate::client::{AnyClient, Client};
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::transport::Address;
 use crate::wait::{Limits, Wait};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,12 +5,12 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::roster::{Roster, Standing};
+use crate::address::Address;
 use crate::client::Dispatch;
 use crate::conn::Conn;
 use crate::error::Result;
 use crate::options::Options;
 use crate::pubsub::{Event, Node, Route, Subscriber};
-use crate::transport::Address;
 use crate::wait::{Backoff, Cancel, Limits, Wait, lock};
 
 const SWITCH: &str = "+switch-master";

@@ -7,10 +7,10 @@ mod roster;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::address::{Address, AddressMap};
 use crate::error::{Error, Result};
 use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, pool_setters};
-use crate::transport::{Address, AddressMap};
 use connector::{Role, RoleConnector};
 use listener::Listener;
 use roster::Roster;

@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::address::{Address, AddressMap};
 use crate::client::{AnyClient, Client, Pipeline};
 use crate::codec::{FromReply, Reply};
 use crate::commands::Record;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::transport::{Address, AddressMap};
 use crate::wait::{Cancel, Limits, Wait, lock};
 
 /// Sentinels that are set up afresh count their epochs from 0 again. Those that have only missed a

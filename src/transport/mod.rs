@@ -1,6 +1,5 @@
 //! Byte streams to a server: sockets, TLS, and whatever a user supplies.
 
-mod address;
 #[cfg(feature = "tls")]
 mod pem;
 mod socket;
@@ -13,8 +12,6 @@ mod wire;
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-pub use address::Address;
-pub(crate) use address::AddressMap;
 pub(crate) use socket::connect;
 #[cfg(feature = "tls")]
 pub use tls::Tls;

@@ -11,7 +11,8 @@ use std::{io, thread};
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::{Address, LARGEST_WRITE, Transport};
+use super::{LARGEST_WRITE, Transport};
+use crate::address::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::Wait;
 

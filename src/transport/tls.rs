@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 use native_tls::{Identity, TlsConnector};
 
 use super::tls_stream::TlsStream;
-use super::{Address, Transport, pem};
+use super::{Transport, pem};
+use crate::address::Address;
 use crate::error::{Error, Result};
 use crate::wait::Wait;
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 use tracing::field::{Empty, display};
 use tracing::span::EnteredSpan;
 
+use crate::address::Address;
 use crate::catalog::Command;
 use crate::client::Pipeline;
 use crate::codec::{Args, Large, Words, write_command};
 use crate::error::{Error, OneLine, Result};
 use crate::options::Options;
-use crate::transport::Address;
 
 /// The most bytes of one argument, and roughly of all, that a span shows.
 const SHOWN_OF_ONE: usize = 128;
