@@ -102,7 +102,7 @@ impl Conn {
     /// call, this leaves the connection as it is when `wait` ends.
     pub(crate) fn await_reply(&mut self, wait: &Wait) -> bool {
         let ready = self.guarded(wait, |conn| match conn.link.await_bytes() {
-            Err(error) if conn.link.wire().is_just_late(&error) => Ok(false),
+            Err(error) if conn.link.transport().is_just_late(&error) => Ok(false),
             result => result.map(|()| true),
         });
         ready.unwrap_or(true)

@@ -8,14 +8,14 @@ use crate::codec::{
     Args, Frame, Large, Parser, Pushes, Thrift, Words, write_command, write_command_streaming,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::{Transport, Wire};
+use crate::transport::{TimedTransport, Transport};
 use crate::wait::{Wait, Waker, Watch};
 
 const READ_BUFFER: usize = 32 << 10;
 const WRITE_BUFFER: usize = 16 << 10;
 
 /// Lets a `BufReader` and a `BufWriter` share a stream that can't be cloned.
-struct ReadThrough(BufWriter<Wire>);
+struct ReadThrough(BufWriter<TimedTransport>);
 
 impl Read for ReadThrough {
     #[inline]
@@ -43,14 +43,14 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn new(transport: Box<dyn Transport>, max_reply_bytes: usize, wait: &Wait) -> Self {
-        Self::over(Wire::new(transport, wait), READ_BUFFER, max_reply_bytes)
+        Self::over(TimedTransport::new(transport, wait), READ_BUFFER, max_reply_bytes)
     }
 
-    fn over(wire: Wire, read_buffer: usize, max_reply_bytes: usize) -> Self {
+    fn over(transport: TimedTransport, read_buffer: usize, max_reply_bytes: usize) -> Self {
         Self {
             stream: BufReader::with_capacity(
                 read_buffer,
-                ReadThrough(BufWriter::with_capacity(WRITE_BUFFER, wire)),
+                ReadThrough(BufWriter::with_capacity(WRITE_BUFFER, transport)),
             ),
             parser: Parser::new(max_reply_bytes),
             encoded: Vec::new(),
@@ -70,27 +70,27 @@ impl Link {
 
     /// Moves the link out, and leaves one without a stream.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::over(Wire::closed(), 0, 0))
+        std::mem::replace(self, Self::over(TimedTransport::closed(), 0, 0))
     }
 
     /// A link that takes over the writing. Nothing may be waiting in the write buffer.
     pub fn split_writer(&mut self) -> Result<Self> {
-        let wire = self.wire().split_writer().map_err(|error| match error.kind() {
+        let transport = self.transport().split_writer().map_err(|error| match error.kind() {
             io::ErrorKind::Unsupported => Error::wrap(ErrorKind::Config, error.into()),
             _ => error.into(),
         })?;
-        let mut writer = Self::over(wire, 0, 0);
+        let mut writer = Self::over(transport, 0, 0);
         (self.is_half, writer.is_half) = (true, true);
         Ok(writer)
     }
 
     #[inline]
-    fn writer(&mut self) -> &mut BufWriter<Wire> {
+    fn writer(&mut self) -> &mut BufWriter<TimedTransport> {
         &mut self.stream.get_mut().0
     }
 
     #[inline]
-    pub fn wire(&mut self) -> &mut Wire {
+    pub fn transport(&mut self) -> &mut TimedTransport {
         self.writer().get_mut()
     }
 
@@ -116,7 +116,7 @@ impl Link {
     #[inline]
     pub fn begin(&mut self, wait: &Wait) -> Vec<Watch> {
         self.busy = true;
-        self.wire().limit_and_watch(wait)
+        self.transport().limit_and_watch(wait)
     }
 
     /// Any failure since [`begin`](Self::begin) breaks the link: a reply may still come, or half
@@ -148,11 +148,11 @@ impl Link {
     #[cold]
     pub fn fail(&mut self, error: Error) -> Error {
         self.busy = false;
-        let in_doubt = self.wire().written() > self.settled;
+        let in_doubt = self.transport().written() > self.settled;
         if self.is_half {
             self.interrupter().inspect(|interrupt| interrupt());
         }
-        self.wire().close();
+        self.transport().close();
         self.parser = Parser::new(0);
         self.failure.get_or_insert(error.with_outcome_unknown(in_doubt)).clone()
     }
@@ -160,11 +160,11 @@ impl Link {
     /// Notes that everything written so far has been answered.
     #[inline]
     pub fn settle(&mut self) {
-        self.settled = self.wire().written();
+        self.settled = self.transport().written();
     }
 
     pub fn interrupter(&mut self) -> Option<Waker> {
-        self.wire().interrupter()
+        self.transport().interrupter()
     }
 
     /// Prepares a command for [`write_encoded`](Self::write_encoded), without touching the stream.
@@ -203,7 +203,7 @@ impl Link {
     #[inline]
     pub fn allow_for(&mut self, block: Duration) {
         if !block.is_zero() {
-            self.wire().extend(block);
+            self.transport().extend(block);
         }
     }
 
@@ -272,14 +272,14 @@ impl Link {
     /// Whether a read would not have to wait.
     #[inline]
     pub fn is_readable(&mut self) -> Result<bool> {
-        Ok(self.has_buffered() || self.wire().is_readable()?)
+        Ok(self.has_buffered() || self.transport().is_readable()?)
     }
 }
 
 /// Closes the stream first, as a `BufWriter` would flush what a panic has left in it.
 impl Drop for Link {
     fn drop(&mut self) {
-        self.wire().close();
+        self.transport().close();
     }
 }
 

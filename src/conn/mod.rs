@@ -233,7 +233,7 @@ impl Conn {
     /// Waits for something that no command is owed, so a timeout breaks nothing.
     fn listen(&mut self) -> Result<Result<()>> {
         match self.link.read_fresh(&mut self.frame, Pushes::Deliver) {
-            Err(error) if self.link.wire().is_just_late(&error) => Ok(Err(error)),
+            Err(error) if self.link.transport().is_just_late(&error) => Ok(Err(error)),
             result => result.map(Ok),
         }
     }

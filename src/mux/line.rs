@@ -137,7 +137,9 @@ impl Line {
         let written = writer.write(wait);
         let mut state = lock(&self.state);
         match written {
-            Err(error) if !writer.link.wire().is_just_late(&error) => self.fail(&mut state, error),
+            Err(error) if !writer.link.transport().is_just_late(&error) => {
+                self.fail(&mut state, error)
+            }
             Err(_) => state.writer = Some(writer),
             Ok(()) => {
                 state.traffic.end_write();
@@ -149,7 +151,7 @@ impl Line {
 
     /// Reads until something has been delivered and nothing more has arrived.
     fn read<'a>(&'a self, mut state: Guard<'a>, mut reader: Box<Reader>, wait: &Wait) -> Guard<'a> {
-        reader.link.wire().limit(wait);
+        reader.link.transport().limit(wait);
         let (me, mut answered, mut has_delivered) = (thread::current().id(), Vec::new(), false);
         while let Some(replies) =
             state.traffic.replies_due().filter(|_| !has_delivered || reader.link.has_buffered())
@@ -159,7 +161,7 @@ impl Line {
             state = lock(&self.state);
             match read {
                 Ok(true) => {}
-                Err(error) if !reader.link.wire().is_just_late(&error) => {
+                Err(error) if !reader.link.transport().is_just_late(&error) => {
                     self.fail(&mut state, error);
                     break;
                 }
@@ -254,15 +256,15 @@ impl State {
 
 impl Writer {
     fn write(&mut self, wait: &Wait) -> Result<()> {
-        let wire = self.link.wire();
-        wire.limit(wait);
+        let transport = self.link.transport();
+        transport.limit(wait);
         while self.written < self.bytes.len() {
-            match wire.write(&self.bytes[self.written..])? {
+            match transport.write(&self.bytes[self.written..])? {
                 0 => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
                 count => self.written += count,
             }
         }
-        wire.flush()?;
+        transport.flush()?;
         self.written = 0;
         self.thrift.clear(&mut self.bytes);
         Ok(())
@@ -273,7 +275,7 @@ impl Reader {
     /// As a pool does at a checkout: only pushes may have come unasked. It never waits.
     fn check_idle(&mut self, wait: &Wait) -> Result<()> {
         while self.link.is_readable()? {
-            self.link.wire().limit(wait);
+            self.link.transport().limit(wait);
             if self.link.read_some(&mut self.parcel.frame, Pushes::Skip)? {
                 return Err(Error::new(
                     ErrorKind::Protocol,

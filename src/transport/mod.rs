@@ -3,19 +3,19 @@
 #[cfg(feature = "tls")]
 mod pem;
 mod socket;
+mod timed;
 #[cfg(feature = "tls")]
 mod tls;
 #[cfg(feature = "tls")]
 mod tls_stream;
-mod wire;
 
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
 pub(crate) use socket::connect;
+pub(crate) use timed::TimedTransport;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
-pub(crate) use wire::Wire;
 
 const LARGEST_WRITE: usize = 64 << 10;
 

@@ -2,7 +2,7 @@
 //!
 //! A native-tls stream can't be split and knows no deadline. So it runs over memory, under a
 //! lock, and the socket is used outside the lock, once for each call: a call that needs more
-//! returns `Interrupted`, and the [`Wire`] above looks at the clock before it calls again.
+//! returns `Interrupted`, and the [`TimedTransport`] above looks at the clock before it calls again.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind as IoKind, Read, Write};
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use native_tls::{HandshakeError, TlsConnector};
 
-use super::{Transport, Wire};
+use super::{TimedTransport, Transport};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Wait, lock};
 
@@ -65,7 +65,7 @@ impl TlsStream {
         socket: Box<dyn Transport>,
         wait: &Wait,
     ) -> Result<Self> {
-        let mut wire = Wire::new(socket, wait);
+        let mut timed = TimedTransport::new(socket, wait);
         let mut received = vec![0; CHUNK];
         let mut attempt = connector.connect(name, Pipe::default());
         let mut session = loop {
@@ -75,14 +75,14 @@ impl TlsStream {
                     return Err(tls_error(error).within("the TLS handshake failed"));
                 }
                 Err(HandshakeError::WouldBlock(mut midway)) => {
-                    exchange(&mut wire, midway.get_mut(), &mut received).map_err(unanswered)?;
+                    exchange(&mut timed, midway.get_mut(), &mut received).map_err(unanswered)?;
                     attempt = midway.handshake();
                 }
             }
         };
-        wire.write_all(&mem::take(&mut session.get_mut().outgoing))?;
-        wire.flush()?;
-        Ok(Self { received, ..Self::new(Arc::new(Mutex::new(session)), wire.into_transport()?) })
+        timed.write_all(&mem::take(&mut session.get_mut().outgoing))?;
+        timed.flush()?;
+        Ok(Self { received, ..Self::new(Arc::new(Mutex::new(session)), timed.into_transport()?) })
     }
 
     fn new(session: Arc<Mutex<native_tls::TlsStream<Pipe>>>, socket: Box<dyn Transport>) -> Self {
@@ -116,10 +116,10 @@ impl TlsStream {
     }
 }
 
-fn exchange(wire: &mut Wire, pipe: &mut Pipe, received: &mut [u8]) -> Result<()> {
-    wire.write_all(&mem::take(&mut pipe.outgoing))?;
-    wire.flush()?;
-    match wire.read(received)? {
+fn exchange(timed: &mut TimedTransport, pipe: &mut Pipe, received: &mut [u8]) -> Result<()> {
+    timed.write_all(&mem::take(&mut pipe.outgoing))?;
+    timed.flush()?;
+    match timed.read(received)? {
         0 => Err(Error::new(ErrorKind::Tls, "the server closed the connection")),
         count => Ok(pipe.incoming.write_all(&received[..count])?),
     }

@@ -15,7 +15,7 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
 /// Makes every read and write of a transport end when the current [`Wait`] does, however the
 /// peer paces its bytes.
-pub(crate) struct Wire {
+pub(crate) struct TimedTransport {
     /// `None` once closed, which also stops a `BufWriter` from flushing as it drops.
     transport: Option<Box<dyn Transport>>,
     interrupter: Option<Waker>,
@@ -32,7 +32,7 @@ enum Direction {
     Write,
 }
 
-impl Wire {
+impl TimedTransport {
     pub fn new(transport: Box<dyn Transport>, wait: &Wait) -> Self {
         Self { transport: Some(transport), wait: wait.clone(), ..Self::closed() }
     }
@@ -48,14 +48,14 @@ impl Wire {
         }
     }
 
-    /// Puts the wire under `wait`. A cancellation is noticed late, and leaves the stream whole.
+    /// Puts the transport under `wait`. A cancellation is noticed late, and leaves the stream whole.
     #[inline]
     pub fn limit(&mut self, wait: &Wait) {
         self.wait = wait.clone();
         self.polls = true;
     }
 
-    /// Puts the wire under `wait`. While the result lives, a cancellation ends the stream at once.
+    /// Puts the transport under `wait`. While the result lives, a cancellation ends the stream at once.
     #[inline]
     pub fn limit_and_watch(&mut self, wait: &Wait) -> Vec<Watch> {
         let watches = wait.watch(|| self.interrupter());
@@ -156,14 +156,14 @@ impl Wire {
     }
 }
 
-impl Read for Wire {
+impl Read for TimedTransport {
     #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.persist(Direction::Read, |transport| transport.read(buffer))
     }
 }
 
-impl Write for Wire {
+impl Write for TimedTransport {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let piece = &bytes[..bytes.len().min(self.transport()?.largest_write())];
