@@ -89,11 +89,11 @@ impl Conn {
         wait: &Wait,
         fill: impl FnOnce(&mut Outbox<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.link.require_usable()?;
+        self.stream.require_usable()?;
         wait.remaining()?;
         let posted = self.guarded(wait, |conn| {
             fill(&mut Outbox(conn))?;
-            conn.link.flush()
+            conn.stream.flush()
         });
         posted.inspect_err(|_| self.session.give_up_all())
     }
@@ -101,8 +101,8 @@ impl Conn {
     /// Waits for the first byte of a reply, and tells whether it is time to collect. Unlike a
     /// call, this leaves the connection as it is when `wait` ends.
     pub(crate) fn await_reply(&mut self, wait: &Wait) -> bool {
-        let ready = self.guarded(wait, |conn| match conn.link.await_bytes() {
-            Err(error) if conn.link.transport().is_just_late(&error) => Ok(false),
+        let ready = self.guarded(wait, |conn| match conn.stream.await_bytes() {
+            Err(error) if conn.stream.transport().is_just_late(&error) => Ok(false),
             result => result.map(|()| true),
         });
         ready.unwrap_or(true)
@@ -121,10 +121,10 @@ impl Conn {
             return Err(failure);
         }
         let collected = self.guarded(wait, |conn| {
-            conn.link.finish_push(&mut conn.frame)?;
+            conn.stream.finish_push(&mut conn.frame)?;
             while conn.pending() > 0 {
-                conn.link.allow_for(conn.session.next_block_time());
-                conn.link.read(frame, Pushes::Skip)?;
+                conn.stream.allow_for(conn.session.next_block_time());
+                conn.stream.read(frame, Pushes::Skip)?;
                 conn.session.answered(frame);
                 found(frame.latest());
             }
@@ -147,6 +147,6 @@ impl Outbox<'_> {
         for &command in &batch.commands()[range.clone()] {
             self.0.session.sent(command);
         }
-        self.0.link.write(batch.encoded(range))
+        self.0.stream.write(batch.encoded(range))
     }
 }

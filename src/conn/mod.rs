@@ -2,10 +2,10 @@
 
 mod batches;
 mod dial;
-mod link;
 mod reuse;
 mod session;
 mod split;
+mod stream;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +13,9 @@ use std::{fmt, thread};
 
 pub(crate) use dial::Connector;
 pub use dial::dial;
-pub(crate) use link::Link;
 pub(crate) use reuse::Unfit;
 pub use split::{ReceiveHalf, SendHalf};
+pub(crate) use stream::RespStream;
 
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies, trace};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes, Reply};
@@ -46,7 +46,7 @@ use session::Session;
 /// Dropping it flushes what was sent and gives the replies a second to come, unless the thread
 /// is panicking.
 pub struct Conn {
-    link: Link,
+    stream: RespStream,
     session: Session,
     frame: Frame,
     options: Arc<Options>,
@@ -68,9 +68,9 @@ impl Conn {
     pub fn send(&mut self, name: &str, args: impl Args) -> Result<()> {
         let span = trace::call(&self.options, name, &args);
         let sent = self.start(&Limits::NONE).and_then(|wait| {
-            let command = self.link.encode(name, &args)?;
+            let command = self.stream.encode(name, &args)?;
             self.guarded(&wait, |conn| {
-                conn.link.write_encoded(name, &args)?;
+                conn.stream.write_encoded(name, &args)?;
                 conn.session.sent(command);
                 Ok(())
             })
@@ -82,7 +82,7 @@ impl Conn {
     pub fn flush(&mut self) -> Result<()> {
         let flushed = self
             .start(&Limits::NONE)
-            .and_then(|wait| self.guarded(&wait, |conn| conn.link.flush()));
+            .and_then(|wait| self.guarded(&wait, |conn| conn.stream.flush()));
         flushed.map_err(|error| error.on(&self.options.address))
     }
 
@@ -116,7 +116,7 @@ impl Conn {
 
     /// Why the connection is unusable, once it is.
     pub fn error(&self) -> Option<&Error> {
-        self.link.failure()
+        self.stream.failure()
     }
 
     /// Flushes, waits for the pending replies and closes. Unlike dropping, it reports a failure
@@ -135,16 +135,16 @@ impl Conn {
 
     /// Closes without flushing.
     pub(crate) fn abandon(&mut self) {
-        self.link.fail(Error::new(ErrorKind::Closed, "the connection was given up"));
+        self.stream.fail(Error::new(ErrorKind::Closed, "the connection was given up"));
     }
 
     /// Checks that a call can begin, and starts its clock.
     #[inline]
     fn start(&mut self, limits: &Limits) -> Result<Wait> {
         if self.is_retired() {
-            self.link.fail(retired());
+            self.stream.fail(retired());
         }
-        self.link.require_usable()?;
+        self.stream.require_usable()?;
         match &self.ambient {
             None => limits.begin(self.options.timeout),
             Some(ambient) => ambient.and(limits).begin(self.options.timeout),
@@ -155,21 +155,21 @@ impl Conn {
     #[inline]
     fn guarded<T>(&mut self, wait: &Wait, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.session.pending() == 0 && !self.session.unpaired {
-            self.link.settle();
+            self.stream.settle();
         }
-        let watches = self.link.begin(wait);
+        let watches = self.stream.begin(wait);
         let result = work(self).map_err(|error| {
             self.frame = Frame::default();
             if self.is_retired() { retired() } else { error }
         });
-        self.link.end(watches, wait, result)
+        self.stream.end(watches, wait, result)
     }
 
     /// Reads the reply to the oldest pending command into the connection's own frame.
     #[inline]
     fn read_next(&mut self) -> Result<()> {
-        self.link.allow_for(self.session.next_block_time());
-        self.link.read_fresh(&mut self.frame, Pushes::Skip)?;
+        self.stream.allow_for(self.session.next_block_time());
+        self.stream.read_fresh(&mut self.frame, Pushes::Skip)?;
         self.session.answered(&mut self.frame);
         Ok(())
     }
@@ -195,7 +195,7 @@ impl Conn {
 
     fn drain_within(&mut self, wait: &Wait) -> Result<()> {
         let first_error = self.guarded(wait, |conn| {
-            conn.link.flush()?;
+            conn.stream.flush()?;
             if conn.session.unpaired { Ok(None) } else { conn.read_pending(0) }
         })?;
         first_error.map_or(Ok(()), Err)
@@ -215,14 +215,14 @@ impl Conn {
         let owed = self.pending() > 0;
         let received = self.start(limits).and_then(|wait| {
             if owed {
-                self.guarded(&wait, |conn| conn.link.flush().and_then(|()| conn.read_next()))
+                self.guarded(&wait, |conn| conn.stream.flush().and_then(|()| conn.read_next()))
             } else if self.session.listens() {
-                self.guarded(&wait, |conn| conn.link.flush().and_then(|()| conn.listen()))?
+                self.guarded(&wait, |conn| conn.stream.flush().and_then(|()| conn.listen()))?
             } else {
                 Err(Error::misuse("no reply is pending: `send` a command first"))
             }
         });
-        received.map_err(|error| match self.link.failure() {
+        received.map_err(|error| match self.stream.failure() {
             Some(failure) if self.session.give_up_next().is_some() => failure.clone(),
             // The command is still pending, and may have left.
             None if owed => error.with_outcome_unknown(true),
@@ -232,8 +232,8 @@ impl Conn {
 
     /// Waits for something that no command is owed, so a timeout breaks nothing.
     fn listen(&mut self) -> Result<Result<()>> {
-        match self.link.read_fresh(&mut self.frame, Pushes::Deliver) {
-            Err(error) if self.link.transport().is_just_late(&error) => Ok(Err(error)),
+        match self.stream.read_fresh(&mut self.frame, Pushes::Deliver) {
+            Err(error) if self.stream.transport().is_just_late(&error) => Ok(Err(error)),
             result => result.map(Ok),
         }
     }
@@ -245,7 +245,7 @@ impl Conn {
 
     /// Has `signal` close the connection, even in the middle of a call.
     pub(crate) fn retire_on(&mut self, signal: &Cancel) {
-        let watch = self.link.interrupter().map(|interrupt| signal.watch(interrupt));
+        let watch = self.stream.interrupter().map(|interrupt| signal.watch(interrupt));
         self.retirement = Some((signal.clone(), watch));
     }
 }
@@ -260,11 +260,11 @@ impl Dispatch for Conn {
     fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
         self.session.require_paired()?;
-        let command = self.link.encode(name, args)?.require_one_reply()?;
+        let command = self.stream.encode(name, args)?.require_one_reply()?;
         let earlier_error = self.guarded(&wait, |conn| {
-            conn.link.write_encoded(name, args)?;
+            conn.stream.write_encoded(name, args)?;
             conn.session.sent(command);
-            conn.link.flush()?;
+            conn.stream.flush()?;
             let earlier_error = conn.read_pending(1)?;
             conn.read_next()?;
             Ok(earlier_error)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, mem, thread};
 
 use super::session::Session;
-use super::{Conn, Link, reuse};
+use super::{Conn, RespStream, reuse};
 use crate::codec::{Args, FromReply, Kind, Reply};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
@@ -30,25 +30,25 @@ impl Conn {
     /// # Ok::<(), redial::Error>(())
     /// ```
     pub fn split(mut self) -> Result<(SendHalf, ReceiveHalf)> {
-        let link = self.split_writer()?;
+        let stream = self.split_writer()?;
         let session = Mutex::new(mem::take(&mut self.session));
         let shared =
             Arc::new(Shared { session, closing: false.into(), left_behind: Mutex::new(None) });
-        let sender = SendHalf { link, shared: shared.clone(), options: self.options.clone() };
+        let sender = SendHalf { stream, shared: shared.clone(), options: self.options.clone() };
         Ok((sender, ReceiveHalf { conn: self, shared }))
     }
 
     /// The two directions, for a caller that matches replies to commands itself: reading first.
-    pub(crate) fn into_links(mut self) -> Result<(Link, Link)> {
+    pub(crate) fn into_halves(mut self) -> Result<(RespStream, RespStream)> {
         let writer = self.split_writer()?;
-        Ok((self.link.take(), writer))
+        Ok((self.stream.take(), writer))
     }
 
-    /// A link that takes over the writing.
-    fn split_writer(&mut self) -> Result<Link> {
+    /// A stream that takes over the writing.
+    fn split_writer(&mut self) -> Result<RespStream> {
         let wait = self.start(&Limits::timeout(Some(self.options.connect_timeout)))?;
-        self.guarded(&wait, |conn| conn.link.flush())?;
-        self.link.split_writer().map_err(|error| error.on(&self.options.address))
+        self.guarded(&wait, |conn| conn.stream.flush())?;
+        self.stream.split_writer().map_err(|error| error.on(&self.options.address))
     }
 }
 
@@ -76,7 +76,7 @@ fn closed() -> Error {
 /// The half of a [`Conn`] that sends. Dropping it flushes, unless the thread is panicking, and
 /// leaves the other half open.
 pub struct SendHalf {
-    link: Link,
+    stream: RespStream,
     shared: Arc<Shared>,
     options: Arc<Options>,
 }
@@ -94,11 +94,11 @@ impl SendHalf {
         limits: &Limits,
     ) -> Result<()> {
         let sent =
-            self.link.require_usable().and_then(|()| self.link.encode(name, &args)).and_then(
+            self.stream.require_usable().and_then(|()| self.stream.encode(name, &args)).and_then(
                 |command| {
                     // First, as the reply can come before a large write returns.
                     lock(&self.shared.session).sent(command);
-                    self.guarded(limits, |link| link.write_encoded(name, &args))
+                    self.guarded(limits, |stream| stream.write_encoded(name, &args))
                 },
             );
         sent.map_err(|error| error.during(name).on(&self.options.address))
@@ -110,7 +110,7 @@ impl SendHalf {
     }
 
     pub(crate) fn flush_under(&mut self, limits: &Limits) -> Result<()> {
-        self.guarded(limits, Link::flush).map_err(|error| error.on(&self.options.address))
+        self.guarded(limits, RespStream::flush).map_err(|error| error.on(&self.options.address))
     }
 
     /// Flushes, and closes the connection once the pending replies have been received. A thread
@@ -130,23 +130,23 @@ impl SendHalf {
     /// Closes the connection at once, which wakes a thread that waits in the other half. Pending
     /// commands may or may not run.
     pub fn abort(mut self) {
-        self.link.fail(closed());
+        self.stream.fail(closed());
     }
 
     fn guarded(
         &mut self,
         limits: &Limits,
-        work: impl FnOnce(&mut Link) -> Result<()>,
+        work: impl FnOnce(&mut RespStream) -> Result<()>,
     ) -> Result<()> {
-        self.link.require_usable()?;
-        self.link.guarded(&limits.start(self.options.timeout), work)
+        self.stream.require_usable()?;
+        self.stream.guarded(&limits.start(self.options.timeout), work)
     }
 }
 
 impl Drop for SendHalf {
     fn drop(&mut self) {
         if !thread::panicking() {
-            let _ = self.guarded(&reuse::grace(), Link::flush);
+            let _ = self.guarded(&reuse::grace(), RespStream::flush);
         }
     }
 }
@@ -212,7 +212,7 @@ impl ReceiveHalf {
                 let session = lock(&self.shared.session);
                 wait.extend(session.next_block_time());
                 if session.pending() == 0 && self.shared.closing.load(Ordering::SeqCst) {
-                    return Err(self.conn.link.fail(closed()));
+                    return Err(self.conn.stream.fail(closed()));
                 }
                 session.pending() > 0
             };
@@ -241,10 +241,10 @@ impl ReceiveHalf {
 
 impl Drop for ReceiveHalf {
     fn drop(&mut self) {
-        let Conn { link, frame, options, id, .. } = &mut self.conn;
-        let (link, frame, options) = (link.take(), mem::take(frame), options.clone());
+        let Conn { stream, frame, options, id, .. } = &mut self.conn;
+        let (stream, frame, options) = (stream.take(), mem::take(frame), options.clone());
         let conn = Conn {
-            link,
+            stream,
             session: Session::default(),
             frame,
             options,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::traffic::{Call, Mailbox, Parcel, Traffic, Verdict};
 use crate::codec::{Pushes, Thrift};
-use crate::conn::{Conn, Link};
+use crate::conn::{Conn, RespStream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Wait, Waker, lock};
 
@@ -32,7 +32,7 @@ struct State {
 }
 
 struct Writer {
-    link: Link,
+    stream: RespStream,
     /// Not empty while a write is unfinished.
     bytes: Vec<u8>,
     written: usize,
@@ -40,7 +40,7 @@ struct Writer {
 }
 
 struct Reader {
-    link: Link,
+    stream: RespStream,
     parcel: Parcel,
 }
 
@@ -48,11 +48,11 @@ type Guard<'a> = MutexGuard<'a, State>;
 
 impl Line {
     pub fn new(conn: Conn, patience: Duration) -> Result<Self> {
-        let (mut reading, writing) = conn.into_links()?;
+        let (mut reading, writing) = conn.into_halves()?;
         let interrupter = reading.interrupter();
         let writer =
-            Writer { link: writing, bytes: Vec::new(), written: 0, thrift: Thrift::default() };
-        let reader = Reader { link: reading, parcel: Parcel::default() };
+            Writer { stream: writing, bytes: Vec::new(), written: 0, thrift: Thrift::default() };
+        let reader = Reader { stream: reading, parcel: Parcel::default() };
         let state = State {
             traffic: Traffic::default(),
             writer: Some(writer.into()),
@@ -125,7 +125,7 @@ impl Line {
             && !state
                 .reader
                 .as_mut()
-                .is_some_and(|reader| reader.link.is_readable().unwrap_or(false))
+                .is_some_and(|reader| reader.stream.is_readable().unwrap_or(false))
         {
             self.turn_away(state, Error::new(ErrorKind::Timeout, "the server is silent"));
         }
@@ -137,7 +137,7 @@ impl Line {
         let written = writer.write(wait);
         let mut state = lock(&self.state);
         match written {
-            Err(error) if !writer.link.transport().is_just_late(&error) => {
+            Err(error) if !writer.stream.transport().is_just_late(&error) => {
                 self.fail(&mut state, error)
             }
             Err(_) => state.writer = Some(writer),
@@ -151,17 +151,17 @@ impl Line {
 
     /// Reads until something has been delivered and nothing more has arrived.
     fn read<'a>(&'a self, mut state: Guard<'a>, mut reader: Box<Reader>, wait: &Wait) -> Guard<'a> {
-        reader.link.transport().limit(wait);
+        reader.stream.transport().limit(wait);
         let (me, mut answered, mut has_delivered) = (thread::current().id(), Vec::new(), false);
         while let Some(replies) =
-            state.traffic.replies_due().filter(|_| !has_delivered || reader.link.has_buffered())
+            state.traffic.replies_due().filter(|_| !has_delivered || reader.stream.has_buffered())
         {
             drop(state);
             let read = reader.read(replies, !has_delivered);
             state = lock(&self.state);
             match read {
                 Ok(true) => {}
-                Err(error) if !reader.link.transport().is_just_late(&error) => {
+                Err(error) if !reader.stream.transport().is_just_late(&error) => {
                     self.fail(&mut state, error);
                     break;
                 }
@@ -256,7 +256,7 @@ impl State {
 
 impl Writer {
     fn write(&mut self, wait: &Wait) -> Result<()> {
-        let transport = self.link.transport();
+        let transport = self.stream.transport();
         transport.limit(wait);
         while self.written < self.bytes.len() {
             match transport.write(&self.bytes[self.written..])? {
@@ -274,9 +274,9 @@ impl Writer {
 impl Reader {
     /// As a pool does at a checkout: only pushes may have come unasked. It never waits.
     fn check_idle(&mut self, wait: &Wait) -> Result<()> {
-        while self.link.is_readable()? {
-            self.link.transport().limit(wait);
-            if self.link.read_some(&mut self.parcel.frame, Pushes::Skip)? {
+        while self.stream.is_readable()? {
+            self.stream.transport().limit(wait);
+            if self.stream.read_some(&mut self.parcel.frame, Pushes::Skip)? {
                 return Err(Error::new(
                     ErrorKind::Protocol,
                     "a reply came that no command asked for",
@@ -289,10 +289,10 @@ impl Reader {
     /// Tells whether the parcel has all its `replies`.
     fn read(&mut self, replies: usize, may_block: bool) -> Result<bool> {
         while self.parcel.roots.len() < replies {
-            if !may_block && !self.link.has_buffered() {
+            if !may_block && !self.stream.has_buffered() {
                 return Ok(false);
             }
-            if self.link.read_some(&mut self.parcel.frame, Pushes::Skip)? {
+            if self.stream.read_some(&mut self.parcel.frame, Pushes::Skip)? {
                 self.parcel.roots.push(self.parcel.frame.latest());
             }
         }

@@ -25,8 +25,8 @@ impl Read for ReadThrough {
 }
 
 /// Writes commands and reads replies, without knowing which answers which.
-pub(crate) struct Link {
-    stream: BufReader<ReadThrough>,
+pub(crate) struct RespStream {
+    io: BufReader<ReadThrough>,
     parser: Parser,
     /// The command that `encode` has prepared, and whether large arguments are missing from it.
     encoded: Vec<u8>,
@@ -36,19 +36,19 @@ pub(crate) struct Link {
     settled: u64,
     /// Set while the stream is in use, so that it is still set after a panic.
     busy: bool,
-    /// Whether another `Link` has the other direction of the stream.
+    /// Whether another `RespStream` has the other direction.
     is_half: bool,
     failure: Option<Error>,
 }
 
-impl Link {
+impl RespStream {
     pub fn new(transport: Box<dyn Transport>, max_reply_bytes: usize, wait: &Wait) -> Self {
         Self::over(TimedTransport::new(transport, wait), READ_BUFFER, max_reply_bytes)
     }
 
     fn over(transport: TimedTransport, read_buffer: usize, max_reply_bytes: usize) -> Self {
         Self {
-            stream: BufReader::with_capacity(
+            io: BufReader::with_capacity(
                 read_buffer,
                 ReadThrough(BufWriter::with_capacity(WRITE_BUFFER, transport)),
             ),
@@ -68,12 +68,12 @@ impl Link {
         self.parser = Parser::new(max_reply_bytes);
     }
 
-    /// Moves the link out, and leaves one without a stream.
+    /// Moves the stream out, and leaves a closed one.
     pub fn take(&mut self) -> Self {
         std::mem::replace(self, Self::over(TimedTransport::closed(), 0, 0))
     }
 
-    /// A link that takes over the writing. Nothing may be waiting in the write buffer.
+    /// A stream that takes over the writing. Nothing may be waiting in the write buffer.
     pub fn split_writer(&mut self) -> Result<Self> {
         let transport = self.transport().split_writer().map_err(|error| match error.kind() {
             io::ErrorKind::Unsupported => Error::wrap(ErrorKind::Config, error.into()),
@@ -86,7 +86,7 @@ impl Link {
 
     #[inline]
     fn writer(&mut self) -> &mut BufWriter<TimedTransport> {
-        &mut self.stream.get_mut().0
+        &mut self.io.get_mut().0
     }
 
     #[inline]
@@ -99,7 +99,7 @@ impl Link {
         self.failure.as_ref()
     }
 
-    /// Fails if the link can't be used, without a doubt about any new command.
+    /// Fails if the stream can't be used, without a doubt about any new command.
     #[inline]
     pub fn require_usable(&mut self) -> Result<()> {
         if self.busy {
@@ -119,7 +119,7 @@ impl Link {
         self.transport().limit_and_watch(wait)
     }
 
-    /// Any failure since [`begin`](Self::begin) breaks the link: a reply may still come, or half
+    /// Any failure since [`begin`](Self::begin) breaks the stream: a reply may still come, or half
     /// a command may be on its way.
     #[inline]
     pub fn end<T>(&mut self, watches: Vec<Watch>, wait: &Wait, result: Result<T>) -> Result<T> {
@@ -177,7 +177,7 @@ impl Link {
 
     #[inline]
     pub fn write_encoded(&mut self, name: &str, args: &dyn Args) -> Result<()> {
-        let writer = &mut self.stream.get_mut().0;
+        let writer = &mut self.io.get_mut().0;
         if self.lacks_large {
             let words = Words::new(&self.encoded).count();
             self.encoded.clear();
@@ -238,23 +238,23 @@ impl Link {
         if !self.has_buffered() {
             self.fill(frame)?;
         }
-        let (used, whole) = self.parser.feed(self.stream.buffer(), frame, pushes)?;
-        self.stream.consume(used);
+        let (used, whole) = self.parser.feed(self.io.buffer(), frame, pushes)?;
+        self.io.consume(used);
         Ok(whole)
     }
 
     fn fill(&mut self, frame: &mut Frame) -> Result<()> {
         let count = match self.parser.large_gap(frame) {
             // A `BufReader` lets a read as large as its buffer go straight through.
-            Some(gap) => self.stream.read(gap).inspect(|&count| self.parser.advance(count))?,
-            None => self.stream.fill_buf()?.len(),
+            Some(gap) => self.io.read(gap).inspect(|&count| self.parser.advance(count))?,
+            None => self.io.fill_buf()?.len(),
         };
         if count == 0 { Err(hung_up()) } else { Ok(()) }
     }
 
     /// Waits for bytes or for the end of the stream.
     pub fn await_bytes(&mut self) -> Result<()> {
-        Ok(self.stream.fill_buf().map(drop)?)
+        Ok(self.io.fill_buf().map(drop)?)
     }
 
     /// Whether a wait for a message ended in the middle of one.
@@ -266,7 +266,7 @@ impl Link {
     /// Whether bytes have been read from the stream and not yet parsed.
     #[inline]
     pub fn has_buffered(&self) -> bool {
-        !self.stream.buffer().is_empty()
+        !self.io.buffer().is_empty()
     }
 
     /// Whether a read would not have to wait.
@@ -277,7 +277,7 @@ impl Link {
 }
 
 /// Closes the stream first, as a `BufWriter` would flush what a panic has left in it.
-impl Drop for Link {
+impl Drop for RespStream {
     fn drop(&mut self) {
         self.transport().close();
     }
