@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::table::UNKNOWN;
 use super::{Command, Spec};
-use crate::codec::{Args, Large, Thrift, Words, write_command};
+use crate::codec::{Args, BufferUsage, Large, Words, write_command};
 use crate::error::Result;
 
 pub(crate) static MULTI: LazyLock<Batch> = LazyLock::new(|| Batch::bare("MULTI"));
@@ -26,7 +26,7 @@ pub(crate) struct Batch {
     bytes: Vec<u8>,
     ends: Vec<usize>,
     commands: Vec<Command>,
-    thrift: Thrift,
+    usage: BufferUsage,
 }
 
 impl Batch {
@@ -108,7 +108,7 @@ impl Batch {
 
     /// Empties the batch and keeps a modest amount of memory.
     pub fn recycle(&mut self) {
-        self.thrift.clear(&mut self.bytes);
+        self.usage.clear(&mut self.bytes);
         self.clear();
     }
 }

@@ -13,7 +13,7 @@ use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
 use crate::pool::PoolSettings;
-use crate::wait::{Flight, Limits, Wait, lock};
+use crate::wait::{Limits, SingleFlight, Wait, lock};
 
 /// However many calls fail, the cluster is asked no more often than this.
 const SHORTEST_AGE: Duration = Duration::from_millis(50);
@@ -35,7 +35,7 @@ pub(super) struct Directory {
     seeds: Vec<Address>,
     state: Mutex<State>,
     stale: AtomicBool,
-    refreshing: Flight,
+    refreshing: SingleFlight,
 }
 
 #[derive(Default)]

@@ -10,11 +10,11 @@ const SMALL_USES: u8 = 16;
 
 /// Remembers how much of one buffer was needed lately.
 #[derive(Debug, Default)]
-pub(crate) struct Thrift {
+pub(crate) struct BufferUsage {
     small_uses: u8,
 }
 
-impl Thrift {
+impl BufferUsage {
     /// Empties `buffer`, and frees it if it is larger than recent use justifies.
     #[inline]
     pub fn clear<T>(&mut self, buffer: &mut Vec<T>) {

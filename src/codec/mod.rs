@@ -7,7 +7,7 @@ mod reply;
 mod structs;
 
 pub use args::*;
-pub(crate) use buffer::Thrift;
+pub(crate) use buffer::BufferUsage;
 pub use reply::*;
 #[cfg(feature = "serde")]
 pub use structs::*;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::catalog::Command;
 use crate::codec::{
-    Args, Frame, Large, Parser, Pushes, Thrift, Words, write_command, write_command_streaming,
+    Args, BufferUsage, Frame, Large, Parser, Pushes, Words, write_command, write_command_streaming,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{TimedTransport, Transport};
@@ -31,7 +31,7 @@ pub(crate) struct RespStream {
     /// The command that `encode` has prepared, and whether large arguments are missing from it.
     encoded: Vec<u8>,
     lacks_large: bool,
-    thrift: Thrift,
+    usage: BufferUsage,
     /// How many bytes had been written when nothing was last in doubt.
     settled: u64,
     /// Set while the stream is in use, so that it is still set after a panic.
@@ -55,7 +55,7 @@ impl RespStream {
             parser: Parser::new(max_reply_bytes),
             encoded: Vec::new(),
             lacks_large: false,
-            thrift: Thrift::default(),
+            usage: BufferUsage::default(),
             settled: 0,
             busy: false,
             is_half: false,
@@ -185,7 +185,7 @@ impl RespStream {
         } else {
             writer.write_all(&self.encoded)?;
         }
-        self.thrift.clear(&mut self.encoded);
+        self.usage.clear(&mut self.encoded);
         Ok(())
     }
 

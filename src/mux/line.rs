@@ -10,7 +10,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::traffic::{Call, Mailbox, Parcel, Traffic, Verdict};
-use crate::codec::{Pushes, Thrift};
+use crate::codec::{BufferUsage, Pushes};
 use crate::conn::{Conn, RespStream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Wait, Waker, lock};
@@ -36,7 +36,7 @@ struct Writer {
     /// Not empty while a write is unfinished.
     bytes: Vec<u8>,
     written: usize,
-    thrift: Thrift,
+    usage: BufferUsage,
 }
 
 struct Reader {
@@ -50,8 +50,12 @@ impl Line {
     pub fn new(conn: Conn, patience: Duration) -> Result<Self> {
         let (mut reading, writing) = conn.into_halves()?;
         let interrupter = reading.interrupter();
-        let writer =
-            Writer { stream: writing, bytes: Vec::new(), written: 0, thrift: Thrift::default() };
+        let writer = Writer {
+            stream: writing,
+            bytes: Vec::new(),
+            written: 0,
+            usage: BufferUsage::default(),
+        };
         let reader = Reader { stream: reading, parcel: Parcel::default() };
         let state = State {
             traffic: Traffic::default(),
@@ -266,7 +270,7 @@ impl Writer {
         }
         transport.flush()?;
         self.written = 0;
-        self.thrift.clear(&mut self.bytes);
+        self.usage.clear(&mut self.bytes);
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
 use crate::pubsub::Subscriber;
 use crate::source::source;
-use crate::wait::{Flight, Wait, lock};
+use crate::wait::{SingleFlight, Wait, lock};
 use line::Line;
 
 /// A caller's short timeout says little about the server, so its silence must last this long.
@@ -52,7 +52,7 @@ pub struct Mux(Arc<Shared>);
 struct Shared {
     pool: Pool,
     line: Mutex<Option<Arc<Line>>>,
-    dialing: Flight,
+    dialing: SingleFlight,
     /// This user has been seen to be allowed `MULTI`.
     may_multi: AtomicBool,
 }
@@ -163,7 +163,7 @@ impl MuxBuilder {
         Ok(Mux(Arc::new(Shared {
             pool,
             line: Mutex::default(),
-            dialing: Flight::default(),
+            dialing: SingleFlight::default(),
             may_multi: false.into(),
         })))
     }

@@ -12,4 +12,4 @@ pub(crate) use cancel::{Waker, Watch};
 pub use limits::Limits;
 pub(crate) use limits::Wait;
 pub(crate) use locks::{lock, nap};
-pub(crate) use single_flight::Flight;
+pub(crate) use single_flight::SingleFlight;

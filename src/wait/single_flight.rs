@@ -7,7 +7,7 @@ use super::{Wait, lock};
 use crate::error::Result;
 
 #[derive(Default)]
-pub(crate) struct Flight(Mutex<Option<Round>>);
+pub(crate) struct SingleFlight(Mutex<Option<Round>>);
 
 #[derive(Default)]
 struct Round {
@@ -15,7 +15,7 @@ struct Round {
     waiters: Vec<Thread>,
 }
 
-impl Flight {
+impl SingleFlight {
     /// Runs `work`, or waits for the thread that is at it and shares its result.
     ///
     /// If that thread panics or runs out of its own time, the others get `Ok`. So look again at
@@ -25,7 +25,7 @@ impl Flight {
         let Some(round) = &mut *current else {
             let outcome = current.insert(Round::default()).outcome.clone();
             drop(current);
-            let _landing = Landing(self);
+            let _finish = Finish(self);
             let result = work();
             if wait.remaining().is_ok() {
                 let _ = outcome.set(result.clone());
@@ -49,9 +49,9 @@ impl Flight {
     }
 }
 
-struct Landing<'a>(&'a Flight);
+struct Finish<'a>(&'a SingleFlight);
 
-impl Drop for Landing<'_> {
+impl Drop for Finish<'_> {
     fn drop(&mut self) {
         let Some(round) = lock(&self.0.0).take() else { return };
         let _ = round.outcome.set(Ok(()));

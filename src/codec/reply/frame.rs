@@ -4,7 +4,7 @@
 use std::mem;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::codec::Thrift;
+use crate::codec::BufferUsage;
 use crate::wait::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,7 +83,7 @@ pub struct Frame {
     pub(super) large: Vec<LargeString>,
     /// The node at which the latest reply starts.
     pub(super) latest: usize,
-    thrift: [Thrift; 2],
+    usage: [BufferUsage; 2],
 }
 
 impl Frame {
@@ -98,8 +98,8 @@ impl Frame {
         if self.nodes.is_empty() {
             return;
         }
-        self.thrift[0].clear(&mut self.nodes);
-        self.thrift[1].clear(&mut self.bytes);
+        self.usage[0].clear(&mut self.nodes);
+        self.usage[1].clear(&mut self.bytes);
         self.large.clear();
     }
 
