@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::{fmt, mem};
 
 use super::Shared;
-use super::traffic::{Call, Mailbox, Parcel, Verdict};
+use super::pending::{Call, Mailbox, Outcome, RawReplies};
 use crate::catalog::{Batch, EXEC, MULTI};
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame};
@@ -15,11 +15,11 @@ use crate::options::Options;
 use crate::wait::{Limits, Wait, lock};
 
 /// How many connections a call may find ended before it has been sent.
-const MOST_LINES: usize = 4;
+const MOST_CONNS: usize = 4;
 
 thread_local! {
     /// The buffers of this thread's last handle, as many callers take a new one for each call.
-    static SPARE: Cell<Option<(Batch, Parcel)>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<(Batch, RawReplies)>> = const { Cell::new(None) };
 }
 
 /// What [`Mux::get`](crate::Mux::get) returns. It is a [`Client`], and stays usable after any
@@ -28,14 +28,14 @@ pub struct MuxConn {
     shared: Arc<Shared>,
     mailbox: Mailbox,
     command: Batch,
-    parcel: Parcel,
+    received: RawReplies,
 }
 
 impl MuxConn {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let spare = SPARE.try_with(Cell::take).ok().flatten();
-        let (command, parcel) = spare.unwrap_or_default();
-        Self { shared, mailbox: Mailbox::default(), command, parcel }
+        let (command, received) = spare.unwrap_or_default();
+        Self { shared, mailbox: Mailbox::default(), command, received }
     }
 
     fn start(&self, limits: &Limits) -> Result<Wait> {
@@ -47,39 +47,39 @@ impl MuxConn {
         pieces: &[&[u8]],
         replies: usize,
         wait: &Wait,
-        mut spare: Parcel,
-    ) -> Result<Parcel> {
+        mut spare: RawReplies,
+    ) -> Result<RawReplies> {
         spare.frame.clear();
         spare.roots.clear();
-        // A panic in the last call may have left its verdict.
+        // A panic in the last call may have left its outcome.
         lock(&self.mailbox).take();
-        let mut lines = 0;
+        let mut tried = 0;
         loop {
-            let line = self.shared.line(wait)?;
+            let conn = self.shared.conn(wait)?;
             let call = Call::new(&self.mailbox, replies, wait.started(), mem::take(&mut spare));
-            lines += 1;
-            match line.exchange(call, pieces, &self.mailbox, wait) {
-                Verdict::Answered(parcel) => return Ok(parcel),
-                Verdict::Failed(error) => return Err(error),
-                Verdict::Unsent(error) if lines == MOST_LINES => return Err(error),
-                Verdict::Unsent(_) => self.shared.forget(&line),
+            tried += 1;
+            match conn.exchange(call, pieces, &self.mailbox, wait) {
+                Outcome::Answered(received) => return Ok(received),
+                Outcome::Failed(error) => return Err(error),
+                Outcome::Unsent(error) if tried == MOST_CONNS => return Err(error),
+                Outcome::Unsent(_) => self.shared.forget(&conn),
             }
         }
     }
 
     /// Behind a refused `MULTI` the commands would run one by one, so an empty transaction goes
     /// first until one has been accepted.
-    fn transact(&self, batch: &Batch, wait: &Wait) -> Result<Parcel> {
+    fn transact(&self, batch: &Batch, wait: &Wait) -> Result<RawReplies> {
         let run = |commands: &[u8], count: usize| {
-            let parcel = self.exchange(
+            let received = self.exchange(
                 &[MULTI.bytes(), commands, EXEC.bytes()],
                 count + 2,
                 wait,
-                Parcel::default(),
+                RawReplies::default(),
             )?;
-            let refusal = parcel.frame.error(parcel.roots[0]);
+            let refusal = received.frame.error(received.roots[0]);
             self.shared.may_multi.store(refusal.is_none(), Ordering::Relaxed);
-            Ok::<_, Error>((parcel, refusal))
+            Ok::<_, Error>((received, refusal))
         };
         if !self.shared.may_multi.load(Ordering::Relaxed)
             && let (_, Some(refusal)) =
@@ -93,10 +93,10 @@ impl MuxConn {
 
 impl Drop for MuxConn {
     fn drop(&mut self) {
-        self.parcel.frame.clear();
+        self.received.frame.clear();
         self.command.recycle();
         let _ = SPARE.try_with(|spare| {
-            spare.set(Some((mem::take(&mut self.command), mem::take(&mut self.parcel))))
+            spare.set(Some((mem::take(&mut self.command), mem::take(&mut self.received))))
         });
     }
 }
@@ -108,30 +108,30 @@ impl Dispatch for MuxConn {
         let wait = self.start(limits)?;
         let command = self.command.set(name, args)?;
         command.spec.require_shareable()?;
-        let mut parcel = mem::take(&mut self.parcel);
+        let mut received = mem::take(&mut self.received);
         let result = if command.blocks() {
-            parcel.frame.clear();
+            received.frame.clear();
             let conn = self.shared.pool.get_under(&wait.for_step());
-            conn.and_then(|mut conn| conn.exchange(&self.command, &wait, &mut parcel.frame, drop))
-                .map(|()| parcel)
+            conn.and_then(|mut conn| conn.exchange(&self.command, &wait, &mut received.frame, drop))
+                .map(|()| received)
         } else {
-            self.exchange(&[self.command.bytes()], 1, &wait, parcel)
+            self.exchange(&[self.command.bytes()], 1, &wait, received)
         };
         self.command.recycle();
-        self.parcel = result?;
-        Ok(&mut self.parcel.frame)
+        self.received = result?;
+        Ok(&mut self.received.frame)
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
         let (batch, wait) = (pipeline.shareable_batch(true)?, self.start(limits)?);
-        let Parcel { frame, roots } = if pipeline.is_atomic() {
+        let RawReplies { frame, roots } = if pipeline.is_atomic() {
             self.transact(batch, &wait)?
         } else if batch.commands().iter().any(|command| command.blocks()) {
             return self.shared.pool.get_under(&wait.for_step())?.finish_pipeline(pipeline, &wait);
         } else if batch.len() == 0 {
-            Parcel::default()
+            RawReplies::default()
         } else {
-            self.exchange(&[batch.bytes()], batch.len(), &wait, Parcel::default())?
+            self.exchange(&[batch.bytes()], batch.len(), &wait, RawReplies::default())?
         };
         pipeline.finish(frame, roots)
     }

@@ -1,8 +1,8 @@
 //! One connection for many threads.
 
 mod conn;
-mod line;
-mod traffic;
+mod pending;
+mod shared_conn;
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -17,7 +17,7 @@ use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
 use crate::pubsub::Subscriber;
 use crate::source::source;
 use crate::wait::{SingleFlight, Wait, lock};
-use line::Line;
+use shared_conn::SharedConn;
 
 /// A caller's short timeout says little about the server, so its silence must last this long.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -51,7 +51,7 @@ pub struct Mux(Arc<Shared>);
 
 struct Shared {
     pool: Pool,
-    line: Mutex<Option<Arc<Line>>>,
+    conn: Mutex<Option<Arc<SharedConn>>>,
     dialing: SingleFlight,
     /// This user has been seen to be allowed `MULTI`.
     may_multi: AtomicBool,
@@ -71,8 +71,8 @@ impl Mux {
     /// A handle for the calling thread, which dials if there is no connection. It holds nothing
     /// that others wait for, so it can be kept.
     pub fn get(&self) -> Result<MuxConn> {
-        if lock(&self.0.line).is_none() {
-            self.0.line(&Wait::at_most(None))?;
+        if lock(&self.0.conn).is_none() {
+            self.0.conn(&Wait::at_most(None))?;
         }
         Ok(MuxConn::new(self.0.clone()))
     }
@@ -90,47 +90,47 @@ impl Mux {
     /// Retires every present connection. Calls that have been sent are still answered.
     pub fn reset(&self) {
         self.0.pool.reset();
-        self.0.retire_line();
+        self.0.retire_conn();
     }
 
     /// As [`reset`](Self::reset), and later calls get [`Closed`](ErrorKind::Closed).
     pub fn close(&self) {
         self.0.pool.close();
-        self.0.retire_line();
+        self.0.retire_conn();
     }
 }
 
 impl Shared {
-    fn line(&self, wait: &Wait) -> Result<Arc<Line>> {
+    fn conn(&self, wait: &Wait) -> Result<Arc<SharedConn>> {
         loop {
-            if let Some(line) = lock(&self.line).clone() {
-                return Ok(line);
+            if let Some(conn) = lock(&self.conn).clone() {
+                return Ok(conn);
             }
             self.dialing.join(wait, || self.dial(wait))?;
         }
     }
 
     fn dial(&self, wait: &Wait) -> Result<()> {
-        if lock(&self.line).is_none() {
+        if lock(&self.conn).is_none() {
             let patience =
                 self.pool.options().timeout.map_or(PATIENCE, |limit| limit.min(PATIENCE));
-            let line = Line::new(self.pool.dial_apart(&wait.for_step())?, patience)?;
-            *lock(&self.line) = Some(Arc::new(line));
+            let conn = SharedConn::new(self.pool.dial_apart(&wait.for_step())?, patience)?;
+            *lock(&self.conn) = Some(Arc::new(conn));
             if self.pool.is_closed() {
-                self.retire_line();
+                self.retire_conn();
             }
         }
         Ok(())
     }
 
-    fn forget(&self, retired: &Arc<Line>) {
-        lock(&self.line).take_if(|line| Arc::ptr_eq(line, retired));
+    fn forget(&self, retired: &Arc<SharedConn>) {
+        lock(&self.conn).take_if(|conn| Arc::ptr_eq(conn, retired));
     }
 
-    fn retire_line(&self) {
-        let line = lock(&self.line).take();
-        line.inspect(|line| {
-            line.retire(Error::new(ErrorKind::Closed, "the connection was retired"))
+    fn retire_conn(&self) {
+        let conn = lock(&self.conn).take();
+        conn.inspect(|conn| {
+            conn.retire(Error::new(ErrorKind::Closed, "the connection was retired"))
         });
     }
 }
@@ -162,7 +162,7 @@ impl MuxBuilder {
         let pool = Pool::checked(self.options?, self.pool)?;
         Ok(Mux(Arc::new(Shared {
             pool,
-            line: Mutex::default(),
+            conn: Mutex::default(),
             dialing: SingleFlight::default(),
             may_multi: false.into(),
         })))

@@ -9,13 +9,13 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::traffic::{Call, Mailbox, Parcel, Traffic, Verdict};
+use super::pending::{Call, Mailbox, Outcome, PendingCalls, RawReplies};
 use crate::codec::{BufferUsage, Pushes};
 use crate::conn::{Conn, RespStream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Wait, Waker, lock};
 
-pub(super) struct Line {
+pub(super) struct SharedConn {
     state: Mutex<State>,
     interrupter: Option<Waker>,
     /// How long the server may be silent, once a caller has given up, before new calls go
@@ -24,7 +24,7 @@ pub(super) struct Line {
 }
 
 struct State {
-    traffic: Traffic,
+    calls: PendingCalls,
     writer: Option<Box<Writer>>,
     reader: Option<Box<Reader>>,
     /// Why no more calls are taken. Those that were sent may still be answered.
@@ -41,12 +41,12 @@ struct Writer {
 
 struct Reader {
     stream: RespStream,
-    parcel: Parcel,
+    received: RawReplies,
 }
 
 type Guard<'a> = MutexGuard<'a, State>;
 
-impl Line {
+impl SharedConn {
     pub fn new(conn: Conn, patience: Duration) -> Result<Self> {
         let (mut reading, writing) = conn.into_halves()?;
         let interrupter = reading.interrupter();
@@ -56,9 +56,9 @@ impl Line {
             written: 0,
             usage: BufferUsage::default(),
         };
-        let reader = Reader { stream: reading, parcel: Parcel::default() };
+        let reader = Reader { stream: reading, received: RawReplies::default() };
         let state = State {
-            traffic: Traffic::default(),
+            calls: PendingCalls::default(),
             writer: Some(writer.into()),
             reader: Some(reader.into()),
             retired: None,
@@ -70,31 +70,29 @@ impl Line {
         self.turn_away(&mut lock(&self.state), why);
     }
 
-    /// Sends `pieces` as one unit, and waits for the verdict.
+    /// Sends `pieces` as one unit, and waits for the outcome.
     pub fn exchange(
         &self,
         call: Call,
         pieces: &[&[u8]],
         mailbox: &Mailbox,
         wait: &Wait,
-    ) -> Verdict {
+    ) -> Outcome {
         let _watch = wait.watch_parked();
-        let _alarm = (!thread::panicking()).then(|| PanicAlarm(self));
+        let _guard = (!thread::panicking()).then(|| FailOnPanic(self));
         let mut state = lock(&self.state);
         if let Err(why) = self.admit(&mut state, wait) {
-            return Verdict::Unsent(why);
+            return Outcome::Unsent(why);
         }
-        state.traffic.enqueue(call, pieces);
-        let verdict = loop {
-            if let Some(verdict) = lock(mailbox).take() {
-                break verdict;
+        state.calls.enqueue(call, pieces);
+        let outcome = loop {
+            if let Some(outcome) = lock(mailbox).take() {
+                break outcome;
             }
             let remaining = match wait.remaining() {
                 Ok(remaining) => remaining,
                 Err(error) => {
-                    break Verdict::Failed(
-                        error.with_outcome_unknown(state.traffic.leave(mailbox)),
-                    );
+                    break Outcome::Failed(error.with_outcome_unknown(state.calls.leave(mailbox)));
                 }
             };
             if let Some(writer) = state.take_writer() {
@@ -105,10 +103,10 @@ impl Line {
                 drop(state);
                 thread::park_timeout(remaining);
                 // The reader that delivered this finds the next thread for any work.
-                if let Some(verdict) =
-                    lock(mailbox).take_if(|verdict| matches!(verdict, Verdict::Answered(_)))
+                if let Some(outcome) =
+                    lock(mailbox).take_if(|outcome| matches!(outcome, Outcome::Answered(_)))
                 {
-                    return verdict;
+                    return outcome;
                 }
                 state = lock(&self.state);
             }
@@ -116,16 +114,16 @@ impl Line {
         let successors = [state.next_writer(), state.next_reader()];
         drop(state);
         successors.iter().flatten().for_each(Thread::unpark);
-        verdict
+        outcome
     }
 
     fn admit(&self, state: &mut State, wait: &Wait) -> Result<()> {
         let is_overdue = |since| wait.started().saturating_duration_since(since) >= self.patience;
-        if state.traffic.is_idle() {
+        if state.calls.is_idle() {
             if let Some(Err(why)) = state.reader.as_mut().map(|reader| reader.check_idle(wait)) {
                 self.turn_away(state, why);
             }
-        } else if state.traffic.silent_since().is_some_and(is_overdue)
+        } else if state.calls.silent_since().is_some_and(is_overdue)
             && !state
                 .reader
                 .as_mut()
@@ -146,7 +144,7 @@ impl Line {
             }
             Err(_) => state.writer = Some(writer),
             Ok(()) => {
-                state.traffic.end_write();
+                state.calls.end_write();
                 state.writer = Some(writer);
             }
         }
@@ -158,7 +156,7 @@ impl Line {
         reader.stream.transport().limit(wait);
         let (me, mut answered, mut has_delivered) = (thread::current().id(), Vec::new(), false);
         while let Some(replies) =
-            state.traffic.replies_due().filter(|_| !has_delivered || reader.stream.has_buffered())
+            state.calls.replies_due().filter(|_| !has_delivered || reader.stream.has_buffered())
         {
             drop(state);
             let read = reader.read(replies, !has_delivered);
@@ -171,14 +169,14 @@ impl Line {
                 }
                 _ => break,
             }
-            let Parcel { frame, roots } = &reader.parcel;
+            let RawReplies { frame, roots } = &reader.received;
             if let Some(demotion) =
                 roots.iter().filter_map(|&root| frame.error(root)).find(|error| error.is_demotion())
             {
                 self.turn_away(&mut state, demotion.into());
             }
             answered.extend(
-                state.traffic.deliver(&mut reader.parcel).filter(|thread| thread.id() != me),
+                state.calls.deliver(&mut reader.received).filter(|thread| thread.id() != me),
             );
             has_delivered = true;
         }
@@ -197,25 +195,25 @@ impl Line {
 
     #[cold]
     fn fail(&self, state: &mut State, why: Error) {
-        state.traffic.fail_sent(&why);
+        state.calls.fail_sent(&why);
         self.turn_away(state, why);
     }
 
     #[cold]
     fn turn_away(&self, state: &mut State, why: Error) {
-        state.traffic.turn_queued_away(&why);
+        state.calls.turn_queued_away(&why);
         state.retired.get_or_insert(why.with_outcome_unknown(false));
-        // A caller that now has its verdict may still be in a read or a write.
-        if state.traffic.first_waiter().is_none() {
+        // A caller that now has its outcome may still be in a read or a write.
+        if state.calls.first_waiter().is_none() {
             self.interrupter.iter().for_each(|interrupt| interrupt());
         }
     }
 }
 
 /// A user's transport can panic, and takes the reader or the writer with it.
-struct PanicAlarm<'a>(&'a Line);
+struct FailOnPanic<'a>(&'a SharedConn);
 
-impl Drop for PanicAlarm<'_> {
+impl Drop for FailOnPanic<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
             self.0.fail(
@@ -230,17 +228,17 @@ impl State {
     fn needs_writing(&self) -> bool {
         self.writer
             .as_ref()
-            .is_some_and(|writer| !writer.bytes.is_empty() || self.traffic.may_write())
+            .is_some_and(|writer| !writer.bytes.is_empty() || self.calls.may_write())
     }
 
     fn needs_reading(&self) -> bool {
-        self.reader.is_some() && self.traffic.may_read()
+        self.reader.is_some() && self.calls.may_read()
     }
 
     fn take_writer(&mut self) -> Option<Box<Writer>> {
         let mut writer = self.needs_writing().then(|| self.writer.take())??;
         if writer.bytes.is_empty() {
-            self.traffic.begin_write(&mut writer.bytes);
+            self.calls.begin_write(&mut writer.bytes);
         }
         Some(writer)
     }
@@ -250,11 +248,11 @@ impl State {
     }
 
     fn next_writer(&self) -> Option<Thread> {
-        self.needs_writing().then(|| self.traffic.last_waiter().cloned())?
+        self.needs_writing().then(|| self.calls.last_waiter().cloned())?
     }
 
     fn next_reader(&self) -> Option<Thread> {
-        self.needs_reading().then(|| self.traffic.first_waiter().cloned())?
+        self.needs_reading().then(|| self.calls.first_waiter().cloned())?
     }
 }
 
@@ -280,7 +278,7 @@ impl Reader {
     fn check_idle(&mut self, wait: &Wait) -> Result<()> {
         while self.stream.is_readable()? {
             self.stream.transport().limit(wait);
-            if self.stream.read_some(&mut self.parcel.frame, Pushes::Skip)? {
+            if self.stream.read_some(&mut self.received.frame, Pushes::Skip)? {
                 return Err(Error::new(
                     ErrorKind::Protocol,
                     "a reply came that no command asked for",
@@ -290,14 +288,14 @@ impl Reader {
         Ok(())
     }
 
-    /// Tells whether the parcel has all its `replies`.
+    /// Tells whether all of a call's `replies` have come.
     fn read(&mut self, replies: usize, may_block: bool) -> Result<bool> {
-        while self.parcel.roots.len() < replies {
+        while self.received.roots.len() < replies {
             if !may_block && !self.stream.has_buffered() {
                 return Ok(false);
             }
-            if self.stream.read_some(&mut self.parcel.frame, Pushes::Skip)? {
-                self.parcel.roots.push(self.parcel.frame.latest());
+            if self.stream.read_some(&mut self.received.frame, Pushes::Skip)? {
+                self.received.roots.push(self.received.frame.latest());
             }
         }
         Ok(true)

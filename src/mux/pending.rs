@@ -16,20 +16,20 @@ const WRITES_IN_FLIGHT: usize = 2;
 
 /// The replies to one call.
 #[derive(Default)]
-pub(super) struct Parcel {
+pub(super) struct RawReplies {
     pub frame: Frame,
     pub roots: Vec<usize>,
 }
 
-pub(super) enum Verdict {
-    Answered(Parcel),
+pub(super) enum Outcome {
+    Answered(RawReplies),
     Failed(Error),
     /// The connection ended before the call left, so it can go over another.
     Unsent(Error),
 }
 
-/// Where one caller's verdict arrives.
-pub(super) type Mailbox = Arc<Mutex<Option<Verdict>>>;
+/// Where one caller's outcome arrives.
+pub(super) type Mailbox = Arc<Mutex<Option<Outcome>>>;
 
 pub(super) struct Call {
     /// `None` once it has left. Its replies are then read and dropped.
@@ -40,12 +40,12 @@ pub(super) struct Call {
     /// How many calls had been answered when it came.
     delivered_before: u64,
     ends_write: bool,
-    /// Memory for the reader, in exchange for the parcel with the replies.
-    spare: Parcel,
+    /// Memory for the reader, in exchange for that with the replies.
+    spare: RawReplies,
 }
 
 impl Call {
-    pub fn new(mailbox: &Mailbox, replies: usize, started: Instant, spare: Parcel) -> Self {
+    pub fn new(mailbox: &Mailbox, replies: usize, started: Instant, spare: RawReplies) -> Self {
         let caller = Some((mailbox.clone(), std::thread::current()));
         Self { caller, replies, bytes: 0, started, delivered_before: 0, ends_write: false, spare }
     }
@@ -54,15 +54,15 @@ impl Call {
         self.caller.as_ref().is_some_and(|(theirs, _)| Arc::ptr_eq(theirs, mailbox))
     }
 
-    fn conclude(caller: Option<(Mailbox, Thread)>, verdict: Verdict) -> Option<Thread> {
+    fn conclude(caller: Option<(Mailbox, Thread)>, outcome: Outcome) -> Option<Thread> {
         let (mailbox, thread) = caller?;
-        *lock(&mailbox) = Some(verdict);
+        *lock(&mailbox) = Some(outcome);
         Some(thread)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Traffic {
+pub(super) struct PendingCalls {
     /// Each has a thread that waits for it.
     queued: VecDeque<Call>,
     queued_bytes: Vec<u8>,
@@ -75,7 +75,7 @@ pub(super) struct Traffic {
     silent_since: Option<Instant>,
 }
 
-impl Traffic {
+impl PendingCalls {
     pub fn is_idle(&self) -> bool {
         self.queued.is_empty() && self.sent.is_empty()
     }
@@ -117,11 +117,11 @@ impl Traffic {
     }
 
     /// Gives the oldest sent call its replies, and returns the thread to wake.
-    pub fn deliver(&mut self, parcel: &mut Parcel) -> Option<Thread> {
+    pub fn deliver(&mut self, received: &mut RawReplies) -> Option<Thread> {
         let call = self.sent.pop_front()?;
         self.writes -= usize::from(call.ends_write);
         (self.delivered, self.silent_since) = (self.delivered + 1, None);
-        Call::conclude(call.caller, Verdict::Answered(mem::replace(parcel, call.spare)))
+        Call::conclude(call.caller, Outcome::Answered(mem::replace(received, call.spare)))
     }
 
     /// Forgets a caller, and tells whether its call counts as sent.
@@ -161,18 +161,18 @@ impl Traffic {
 
     pub fn turn_queued_away(&mut self, why: &Error) {
         self.queued_bytes = Vec::new();
-        let verdict = || Verdict::Unsent(why.clone().with_outcome_unknown(false));
+        let outcome = || Outcome::Unsent(why.clone().with_outcome_unknown(false));
         self.queued
             .drain(..)
-            .filter_map(|call| Call::conclude(call.caller, verdict()))
+            .filter_map(|call| Call::conclude(call.caller, outcome()))
             .for_each(|thread| thread.unpark());
     }
 
     pub fn fail_sent(&mut self, why: &Error) {
-        let verdict = || Verdict::Failed(why.clone().with_outcome_unknown(true));
+        let outcome = || Outcome::Failed(why.clone().with_outcome_unknown(true));
         self.sent
             .drain(..)
-            .filter_map(|call| Call::conclude(call.caller, verdict()))
+            .filter_map(|call| Call::conclude(call.caller, outcome()))
             .for_each(|thread| thread.unpark());
     }
 }
