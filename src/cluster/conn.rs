@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::directory::Directory;
+use super::nodes::Nodes;
 use super::slot::slot_of;
-use super::{pinned, scatter};
+use super::{scatter, transaction};
 use crate::catalog::Batch;
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame};
@@ -16,29 +16,29 @@ use crate::wait::{Limits, Wait};
 /// What [`Cluster::get`](crate::Cluster::get) returns. It is a [`Client`] that borrows
 /// connections for one call at a time, and stays usable after any error.
 pub struct ClusterConn {
-    directory: Arc<Directory>,
+    nodes: Arc<Nodes>,
     command: Batch,
     frame: Frame,
 }
 
 impl ClusterConn {
-    pub(super) fn new(directory: Arc<Directory>) -> Self {
-        Self { directory, command: Batch::default(), frame: Frame::default() }
+    pub(super) fn new(nodes: Arc<Nodes>) -> Self {
+        Self { nodes, command: Batch::default(), frame: Frame::default() }
     }
 
     fn start(&self, limits: &Limits) -> Result<Wait> {
-        limits.begin(self.directory.options.timeout)
+        limits.begin(self.nodes.options.timeout)
     }
 
     fn transact(&self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
-        let located = scatter::locate(&self.directory, pipeline.shareable_batch(true)?, wait)?;
+        let keys = scatter::locate(&self.nodes, pipeline.shareable_batch(true)?, wait)?;
         let mut slot = None;
-        for index in 0..located.batch.len() {
-            pinned::require_one_slot(&located, index, &mut slot)
+        for index in 0..keys.batch.len() {
+            transaction::require_one_slot(&keys, index, &mut slot)
                 .map_err(|error| pipeline.blame(index, error))?;
         }
         let mut replies = None;
-        pinned::run(&self.directory, slot, &[], wait, |conn| {
+        transaction::run(&self.nodes, slot, &[], wait, |conn| {
             conn.dispatch_pipeline(pipeline, &wait.for_rest()).map(|ran| replies = Some(ran))
         })?;
         Ok(replies.expect("work that succeeds has replies"))
@@ -52,7 +52,7 @@ impl Dispatch for ClusterConn {
         let wait = self.start(limits)?;
         self.command.set(name, args)?.spec.require_shareable()?;
         self.frame.clear();
-        let roots = scatter::run(&self.directory, &self.command, wait, &mut self.frame);
+        let roots = scatter::run(&self.nodes, &self.command, wait, &mut self.frame);
         self.command.recycle();
         let root = roots.inspect_err(|_| self.frame = Frame::default())?[0];
         self.frame.set_latest(root);
@@ -66,7 +66,7 @@ impl Dispatch for ClusterConn {
         }
         let batch = pipeline.shareable_batch(false)?;
         let mut frame = Frame::with_room_for(batch.len());
-        let roots = scatter::run(&self.directory, batch, wait, &mut frame)?;
+        let roots = scatter::run(&self.nodes, batch, wait, &mut frame)?;
         pipeline.finish(frame, roots)
     }
 
@@ -82,15 +82,15 @@ impl Dispatch for ClusterConn {
                 .ok_or_else(|| Error::misuse("in a cluster, a transaction must watch a key"))?,
         );
         if keys.iter().any(|key| slot_of(key) != slot) {
-            return Err(pinned::crosses_slots());
+            return Err(transaction::crosses_slots());
         }
-        pinned::run(&self.directory, Some(slot), &keys, &self.start(limits)?, |conn| {
+        transaction::run(&self.nodes, Some(slot), &keys, &self.start(limits)?, |conn| {
             work(conn, limits)
         })
     }
 
     fn dial_options(&self) -> &Options {
-        &self.directory.options
+        &self.nodes.options
     }
 }
 

@@ -8,12 +8,12 @@ use crate::codec::Frame;
 use crate::error::Result;
 
 /// Finds keys through the command table, or else as the server has told.
-pub(super) struct Located<'a> {
+pub(super) struct BatchKeys<'a> {
     pub batch: &'a Batch,
     told: HashMap<usize, Vec<Vec<u8>>>,
 }
 
-impl<'a> Located<'a> {
+impl<'a> BatchKeys<'a> {
     /// For commands that are all in the table.
     pub fn known(batch: &'a Batch) -> Self {
         Self { batch, told: HashMap::new() }

@@ -1,15 +1,15 @@
 //! Redis Cluster, as a pool for each node and a table of slots.
 
 mod conn;
-mod detour;
-mod directory;
 mod keys;
 mod node;
-mod pinned;
+mod nodes;
 mod plan;
+mod redirect;
 mod scatter;
 mod slot;
-mod topology;
+mod slot_map;
+mod transaction;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,9 +27,9 @@ use crate::pool::{PoolSettings, PoolStats, PooledConn, pool_setters};
 use crate::pubsub::{self, Route, Subscriber};
 use crate::source::source;
 use crate::wait::{Limits, Wait};
-use directory::{Directory, Settings};
+use nodes::{Nodes, Settings};
 use slot::slot_of;
-use topology::Topology;
+use slot_map::SlotMap;
 
 /// A Redis Cluster. Clones share its connections.
 ///
@@ -52,7 +52,7 @@ use topology::Topology;
 /// # Ok::<(), redial::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Cluster(Arc<Directory>);
+pub struct Cluster(Arc<Nodes>);
 
 impl Cluster {
     /// A client with the default settings. It dials nothing yet.
@@ -71,17 +71,17 @@ impl Cluster {
     /// A handle for the calling thread. The first one finds the nodes. It holds nothing that
     /// others wait for, so it can be kept.
     pub fn get(&self) -> Result<ClusterConn> {
-        self.0.topology_since(None, &self.wait())?;
+        self.0.slot_map_since(None, &self.wait())?;
         Ok(ClusterConn::new(self.0.clone()))
     }
 
     /// A connection to one node, which follows no redirect.
     pub fn get_node(&self, address: &Address) -> Result<PooledConn> {
-        let find = |topology: Arc<Topology>| {
-            topology.nodes().find(|node| node.address() == address).cloned()
+        let find = |slot_map: Arc<SlotMap>| {
+            slot_map.nodes().find(|node| node.address() == address).cloned()
         };
-        let node = match find(self.0.topology(&self.wait())?) {
-            None => find(self.present_topology()?),
+        let node = match find(self.0.slot_map(&self.wait())?) {
+            None => find(self.present_slot_map()?),
             known => known,
         };
         node.ok_or_else(|| {
@@ -94,7 +94,7 @@ impl Cluster {
     /// Asks the cluster for its primaries that have slots.
     pub fn primaries(&self) -> Result<Vec<Address>> {
         Ok(self
-            .present_topology()?
+            .present_slot_map()?
             .shards
             .iter()
             .map(|shard| shard.primary.address().clone())
@@ -103,8 +103,8 @@ impl Cluster {
 
     /// Asks the cluster for the replicas of those primaries.
     pub fn replicas(&self) -> Result<Vec<Address>> {
-        let topology = self.present_topology()?;
-        Ok(topology
+        let slot_map = self.present_slot_map()?;
+        Ok(slot_map
             .shards
             .iter()
             .flat_map(|shard| &shard.replicas)
@@ -115,7 +115,7 @@ impl Cluster {
     /// The primary that a command on `key` would go to first.
     pub fn primary_for(&self, key: impl Arg) -> Result<Address> {
         let slot = ArgList::from_iter([key]).words()?.next().map(slot_of);
-        Ok(self.0.topology(&self.wait())?.shard(slot, self.0.preference).primary.address().clone())
+        Ok(self.0.slot_map(&self.wait())?.shard(slot, self.0.preference).primary.address().clone())
     }
 
     /// A subscriber that follows shard channels to whichever node has them.
@@ -126,12 +126,12 @@ impl Cluster {
 
     /// The counts of each node's pool.
     pub fn stats(&self) -> BTreeMap<Address, PoolStats> {
-        self.0.nodes().iter().map(|node| (node.address().clone(), node.pool.stats())).collect()
+        self.0.all().iter().map(|node| (node.address().clone(), node.pool.stats())).collect()
     }
 
     /// Retires every present connection, as [`Pool::reset`](crate::Pool::reset) does.
     pub fn reset(&self) {
-        self.0.nodes().iter().for_each(|node| node.pool.reset());
+        self.0.all().iter().for_each(|node| node.pool.reset());
     }
 
     /// Closes every node's pool. Later calls get [`Closed`](ErrorKind::Closed).
@@ -143,8 +143,8 @@ impl Cluster {
         Wait::at_most(self.0.options.timeout)
     }
 
-    fn present_topology(&self) -> Result<Arc<Topology>> {
-        self.0.topology_since(Some(Instant::now()), &self.wait())
+    fn present_slot_map(&self) -> Result<Arc<SlotMap>> {
+        self.0.slot_map_since(Some(Instant::now()), &self.wait())
     }
 }
 
@@ -173,7 +173,7 @@ impl Route for Cluster {
     fn node_for(&self, shard_channel: &[u8]) -> pubsub::Node {
         Some(
             self.0
-                .known_topology()?
+                .known_slot_map()?
                 .shard(Some(slot_of(shard_channel)), self.0.preference)
                 .primary
                 .address()
@@ -183,7 +183,7 @@ impl Route for Cluster {
 
     fn refresh(&self, limits: &Limits) {
         // If this fails, so will the dial that follows, and that is reported.
-        let _ = self.0.topology_since(
+        let _ = self.0.slot_map_since(
             Some(Instant::now()),
             &limits.start(Some(self.0.options.connect_timeout)),
         );
@@ -244,6 +244,6 @@ impl ClusterBuilder {
             addresses: self.addresses,
         };
         let addresses = seeds.into_iter().map(|seed| seed.address).collect();
-        Ok(Cluster(Arc::new(Directory::new(first, addresses, settings))))
+        Ok(Cluster(Arc::new(Nodes::new(first, addresses, settings))))
     }
 }

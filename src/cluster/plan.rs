@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::keys::Located;
+use super::keys::BatchKeys;
 use super::slot::slot_of;
-use super::topology::Topology;
+use super::slot_map::SlotMap;
 use crate::catalog::{Batch, Keys, Merge, Spread};
 use crate::codec::{ArgList, Args, Frame, Kind, Value};
 use crate::error::{Error, ErrorKind, Result};
 
-/// A cursor of the whole cluster is a node's cursor, then this many bits of the topology's
+/// A cursor of the whole cluster is a node's cursor, then this many bits of the slot map's
 /// fingerprint, then as many for the shard.
 const CURSOR_BITS: u32 = 10;
 const CURSOR_MASK: u64 = (1 << CURSOR_BITS) - 1;
@@ -56,19 +56,19 @@ pub(super) fn covers_every_primary(batch: &Batch, index: usize) -> bool {
 }
 
 impl Plan {
-    pub fn new(located: &Located<'_>, topology: &Topology) -> Result<Self> {
-        let mut plan = Self { parts: Vec::with_capacity(located.batch.len()), ..Self::default() };
-        for (index, command) in located.batch.commands().iter().enumerate() {
+    pub fn new(keys: &BatchKeys<'_>, slot_map: &SlotMap) -> Result<Self> {
+        let mut plan = Self { parts: Vec::with_capacity(keys.batch.len()), ..Self::default() };
+        for (index, command) in keys.batch.commands().iter().enumerate() {
             let mut slot = None;
-            let is_mixed = !located.keeps_to(index, &mut slot);
+            let is_mixed = !keys.keeps_to(index, &mut slot);
             let first = plan.parts.len();
             let joining = match command.spec.spread {
                 Spread::BySlot(merge) if is_mixed => {
-                    Some(plan.split_by_slot(located.batch, index, merge)?)
+                    Some(plan.split_by_slot(keys.batch, index, merge)?)
                 }
-                Spread::Scan => Some(plan.continue_scan(located.batch, index, topology)?),
+                Spread::Scan => Some(plan.continue_scan(keys.batch, index, slot_map)?),
                 Spread::EveryPrimary(merge) => {
-                    let to_each = topology.shards.iter().map(|shard| Part {
+                    let to_each = slot_map.shards.iter().map(|shard| Part {
                         is_derived: false,
                         index,
                         slot: Some(shard.first_slot),
@@ -83,7 +83,7 @@ impl Plan {
                 }
             };
             let parts = first..plan.parts.len();
-            if command.spec.spread.is_beyond_one_slot() || located.has_unknown_keys(index) {
+            if command.spec.spread.is_beyond_one_slot() || keys.has_unknown_keys(index) {
                 plan.stage_ends.extend([parts.start, parts.end]);
             }
             plan.joinings.extend(joining.map(|joining| (parts, joining)));
@@ -123,19 +123,19 @@ impl Plan {
         &mut self,
         batch: &Batch,
         index: usize,
-        topology: &Topology,
+        slot_map: &SlotMap,
     ) -> Result<Joining> {
         let mut words = batch.words(index);
         let cursor = words.nth(1).and_then(|word| str::from_utf8(word).ok()?.parse::<u64>().ok());
         let cursor = cursor.ok_or_else(|| Error::misuse("the cursor is not a number"))?;
         let (fingerprint, shards) =
-            (topology.fingerprint() & CURSOR_MASK, topology.shards.len() as u64);
+            (slot_map.fingerprint() & CURSOR_MASK, slot_map.shards.len() as u64);
         // A cursor means nothing to another node, so after a change the scan starts again.
         let is_valid =
             (cursor >> CURSOR_BITS) & CURSOR_MASK == fingerprint && cursor & CURSOR_MASK < shards;
         let (shard, node_cursor) =
             if is_valid { (cursor & CURSOR_MASK, cursor >> (2 * CURSOR_BITS)) } else { (0, 0) };
-        self.derive("SCAN", &(node_cursor, words), topology.shards[shard as usize].first_slot)?;
+        self.derive("SCAN", &(node_cursor, words), slot_map.shards[shard as usize].first_slot)?;
         Ok(Joining::Scan { fingerprint, shard, shards })
     }
 

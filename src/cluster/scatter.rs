@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::detour::{Heading, Rounds};
-use super::directory::Directory;
-use super::keys::Located;
+use super::keys::BatchKeys;
 use super::node::Node;
+use super::nodes::Nodes;
 use super::plan::{Plan, covers_every_primary};
-use super::topology::Topology;
+use super::redirect::{Attempts, Target};
+use super::slot_map::SlotMap;
 use crate::catalog::{ASKING, Batch, Command, Keys, Spec};
 use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result};
@@ -21,88 +21,84 @@ const SLOW: Duration = Duration::from_secs(1);
 
 /// Runs `batch`, and returns where in `frame` each command's reply is.
 pub(super) fn run(
-    directory: &Directory,
+    nodes: &Nodes,
     batch: &Batch,
     mut wait: Wait,
     frame: &mut Frame,
 ) -> Result<Vec<usize>> {
-    let located = locate(directory, batch, &wait)?;
-    let topology = match (0..batch.len()).any(|index| covers_every_primary(batch, index)) {
-        true => directory.topology_since(Some(Instant::now()), &wait)?,
-        false => directory.topology(&wait)?,
+    let keys = locate(nodes, batch, &wait)?;
+    let slot_map = match (0..batch.len()).any(|index| covers_every_primary(batch, index)) {
+        true => nodes.slot_map_since(Some(Instant::now()), &wait)?,
+        false => nodes.slot_map(&wait)?,
     };
-    let plan = Plan::new(&located, &topology)?;
+    let plan = Plan::new(&keys, &slot_map)?;
     let block_time = Command::total_block_time(batch.commands());
     wait.extend(block_time);
 
     let mut scatter = Scatter {
-        directory,
-        sources: [located, Located::known(&plan.derived)],
+        nodes,
+        sources: [keys, BatchKeys::known(&plan.derived)],
         plan: &plan,
-        topology,
+        slot_map,
         blocks_until: wait.started().checked_add(block_time),
         wait,
         frame,
         roots: vec![None; plan.parts.len()],
-        detours: HashMap::new(),
-        setback: None,
+        redirects: HashMap::new(),
+        failure: None,
         in_doubt: false,
     };
     let roots = scatter.run()?;
     plan.join(frame, roots)
 }
 
-pub(super) fn locate<'a>(
-    directory: &Directory,
-    batch: &'a Batch,
-    wait: &Wait,
-) -> Result<Located<'a>> {
-    Located::new(batch, |questions, frame| run(directory, questions, wait.clone(), frame))
+pub(super) fn locate<'a>(nodes: &Nodes, batch: &'a Batch, wait: &Wait) -> Result<BatchKeys<'a>> {
+    BatchKeys::new(batch, |questions, frame| run(nodes, questions, wait.clone(), frame))
 }
 
 /// The parts that one node gets in one round.
-struct Share {
+struct NodeBatch {
     node: Arc<Node>,
     parts: Vec<usize>,
 }
 
 /// Why a part has to go again.
-struct Detour {
-    heading: Heading,
+struct Redirect {
+    target: Target,
     /// The node's error reply, if there was one.
     refusal: Option<usize>,
     /// Goes in place of a blocking command that has used some of its time.
     shortened: Option<Batch>,
 }
 
-impl Detour {
-    fn new(heading: Heading, refusal: Option<usize>) -> Self {
-        Self { heading, refusal, shortened: None }
+impl Redirect {
+    fn new(target: Target, refusal: Option<usize>) -> Self {
+        Self { target, refusal, shortened: None }
     }
 }
 
 struct Scatter<'a> {
-    directory: &'a Directory,
+    nodes: &'a Nodes,
     /// The caller's commands, and those derived from them.
-    sources: [Located<'a>; 2],
+    sources: [BatchKeys<'a>; 2],
     plan: &'a Plan,
-    topology: Arc<Topology>,
+    slot_map: Arc<SlotMap>,
     wait: Wait,
     /// When the block times of all commands together are over. `None` is never.
     blocks_until: Option<Instant>,
     frame: &'a mut Frame,
     /// Each part's final reply.
     roots: Vec<Option<usize>>,
-    detours: HashMap<usize, Detour>,
+    redirects: HashMap<usize, Redirect>,
     /// The worst of what has happened in this round.
-    setback: Option<Error>,
+    failure: Option<Error>,
     /// A write has left, and its reply will not come.
     in_doubt: bool,
 }
 
 impl Scatter<'_> {
     fn run(&mut self) -> Result<Vec<usize>> {
-        let use_replicas = self.directory.settings.reads_from_replicas
+        let use_replicas = self.nodes.settings.reads_from_replicas
             && (0..self.roots.len()).all(|part| suits_a_replica(self.spec(part)));
         let mut start = 0;
         for &end in &self.plan.stage_ends {
@@ -114,8 +110,8 @@ impl Scatter<'_> {
     }
 
     fn stage(&mut self, mut pending: Vec<usize>, mut use_replicas: bool) -> Result<()> {
-        let mut rounds = Rounds::default();
-        self.detours.clear();
+        let mut attempts = Attempts::default();
+        self.redirects.clear();
         while !pending.is_empty() {
             let before = pending.len();
             self.round(self.share_out(&pending, use_replicas))?;
@@ -124,13 +120,13 @@ impl Scatter<'_> {
             if pending.is_empty() {
                 break;
             } else if pending.len() < before {
-                rounds = Rounds::default();
+                attempts = Attempts::default();
             }
-            self.setback.take().map_or(Ok(()), |cause| rounds.again(cause, &self.wait))?;
-            (self.topology, use_replicas) = (self.directory.topology(&self.wait)?, false);
+            self.failure.take().map_or(Ok(()), |cause| attempts.again(cause, &self.wait))?;
+            (self.slot_map, use_replicas) = (self.nodes.slot_map(&self.wait)?, false);
             self.shorten_block_times()?;
         }
-        self.setback = None;
+        self.failure = None;
         Ok(())
     }
 
@@ -142,9 +138,11 @@ impl Scatter<'_> {
         for part in (0..self.roots.len()).rev().filter(|&part| self.roots[part].is_none()) {
             let own = self.command(part).block_time();
             if own > left {
-                let (located, index) = self.source(part);
-                let shortened = located.batch.with_block_time(index, left)?;
-                self.detours.entry(part).and_modify(|detour| detour.shortened = Some(shortened));
+                let (keys, index) = self.source(part);
+                let shortened = keys.batch.with_block_time(index, left)?;
+                self.redirects
+                    .entry(part)
+                    .and_modify(|redirect| redirect.shortened = Some(shortened));
             }
             left = left.saturating_sub(own);
         }
@@ -163,15 +161,15 @@ impl Scatter<'_> {
     }
 
     #[inline]
-    fn source(&self, part: usize) -> (&Located<'_>, usize) {
+    fn source(&self, part: usize) -> (&BatchKeys<'_>, usize) {
         let part = self.plan.parts[part];
         (&self.sources[usize::from(part.is_derived)], part.index)
     }
 
     #[inline]
     fn command(&self, part: usize) -> Command {
-        let (located, index) = self.source(part);
-        located.batch.commands()[index]
+        let (keys, index) = self.source(part);
+        keys.batch.commands()[index]
     }
 
     #[inline]
@@ -180,18 +178,18 @@ impl Scatter<'_> {
     }
 
     #[inline]
-    fn heading(&self, part: usize) -> Option<&Heading> {
-        self.detours.get(&part).map(|detour| &detour.heading)
+    fn target(&self, part: usize) -> Option<&Target> {
+        self.redirects.get(&part).map(|redirect| &redirect.target)
     }
 
-    fn share_out(&self, pending: &[usize], use_replicas: bool) -> Vec<Share> {
-        let mut shares: Vec<Share> = Vec::new();
+    fn share_out(&self, pending: &[usize], use_replicas: bool) -> Vec<NodeBatch> {
+        let mut shares: Vec<NodeBatch> = Vec::new();
         // Where each slot's parts go in this round, or `None` once the rest must wait for the next.
         let mut lanes: HashMap<Option<u16>, Option<&Arc<Node>>> = HashMap::new();
         let pick = fastrand::usize(..);
         for &part in pending {
             let slot = self.plan.parts[part].slot;
-            let shard = self.topology.shard(slot, self.directory.preference);
+            let shard = self.slot_map.shard(slot, self.nodes.preference);
             let replica = || {
                 shard
                     .replicas
@@ -199,11 +197,11 @@ impl Scatter<'_> {
                     .filter(|replica| !replica.is_suspect())
             };
             let node = self
-                .heading(part)
-                .and_then(Heading::node)
+                .target(part)
+                .and_then(Target::node)
                 .or_else(|| use_replicas.then(replica)?)
                 .unwrap_or(&shard.primary);
-            if !self.detours.is_empty() {
+            if !self.redirects.is_empty() {
                 let lane = lanes.entry(slot).or_insert(Some(node));
                 let is_open = lane.is_some_and(|lane| Arc::ptr_eq(lane, node));
                 // One with several keys can be turned down again while the next one runs.
@@ -216,7 +214,7 @@ impl Scatter<'_> {
             }
             match shares.iter_mut().find(|share| Arc::ptr_eq(&share.node, node)) {
                 Some(share) => share.parts.push(part),
-                None => shares.push(Share { node: node.clone(), parts: vec![part] }),
+                None => shares.push(NodeBatch { node: node.clone(), parts: vec![part] }),
             }
         }
         // Threads that take their connections in one order can't hold each other up for good.
@@ -225,11 +223,11 @@ impl Scatter<'_> {
     }
 
     fn each_key<'s>(&'s self, part: usize, visit: impl FnMut(&'s [u8])) {
-        let (located, index) = self.source(part);
-        located.each_key(index, visit);
+        let (keys, index) = self.source(part);
+        keys.each_key(index, visit);
     }
 
-    fn round(&mut self, shares: Vec<Share>) -> Result<()> {
+    fn round(&mut self, shares: Vec<NodeBatch>) -> Result<()> {
         let mut open = Vec::with_capacity(shares.len());
         for share in shares {
             match share.node.pool.get_under(&self.wait.for_step()) {
@@ -276,41 +274,40 @@ impl Scatter<'_> {
     fn has_lost_its_place(&self, node: &Node, wait: &Wait) -> bool {
         node.set_suspect(true);
         let wait = wait.for_step().start(Some(SLOW));
-        let present = self.directory.topology_since(Instant::now().checked_sub(SLOW), &wait);
-        self.topology.has(node) && present.is_ok_and(|present| !present.has(node))
+        let present = self.nodes.slot_map_since(Instant::now().checked_sub(SLOW), &wait);
+        self.slot_map.has(node) && present.is_ok_and(|present| !present.has(node))
     }
 
-    fn post(&self, share: &Share, conn: &mut PooledConn, wait: &Wait) -> Result<()> {
+    fn post(&self, share: &NodeBatch, conn: &mut PooledConn, wait: &Wait) -> Result<()> {
         conn.post(wait, |out| {
             share.parts.iter().try_for_each(|&part| {
-                if self.heading(part).is_some_and(Heading::is_ask) {
+                if self.target(part).is_some_and(Target::is_ask) {
                     out.add_all(&ASKING)?;
                 }
-                let (located, index) = self.source(part);
-                match self.detours.get(&part).and_then(|detour| detour.shortened.as_ref()) {
+                let (keys, index) = self.source(part);
+                match self.redirects.get(&part).and_then(|redirect| redirect.shortened.as_ref()) {
                     Some(shortened) => out.add_all(shortened),
-                    None => out.add(located.batch, index..index + 1),
+                    None => out.add(keys.batch, index..index + 1),
                 }
             })
         })
     }
 
     /// Matches a node's replies to its parts, and returns those that got none.
-    fn sort_out<'s>(&mut self, share: &'s Share, roots: Vec<usize>) -> &'s [usize] {
+    fn sort_out<'s>(&mut self, share: &'s NodeBatch, roots: Vec<usize>) -> &'s [usize] {
         let mut roots = roots.into_iter();
         share.node.set_suspect(false);
         for (answered, &part) in share.parts.iter().enumerate() {
-            let Some(root) = roots.nth(self.heading(part).is_some_and(Heading::is_ask).into())
-            else {
+            let Some(root) = roots.nth(self.target(part).is_some_and(Target::is_ask).into()) else {
                 return &share.parts[answered..];
             };
             let error = self.frame.error(root).map(|reply| self.spec(part).failure(reply));
             match error
-                .and_then(|error| Some((self.directory.heading_after(&error, &share.node)?, error)))
+                .and_then(|error| Some((self.nodes.target_after(&error, &share.node)?, error)))
             {
                 None => self.roots[part] = Some(root),
-                Some((heading, error)) => {
-                    self.detours.insert(part, Detour::new(heading, Some(root)));
+                Some((target, error)) => {
+                    self.redirects.insert(part, Redirect::new(target, Some(root)));
                     self.note(error, &share.node);
                 }
             }
@@ -322,23 +319,24 @@ impl Scatter<'_> {
     fn interrupted(&mut self, node: &Node, parts: &[usize], error: Error) -> Result<()> {
         self.in_doubt |=
             error.outcome_unknown() && parts.iter().any(|&part| !self.spec(part).read_only);
-        if self.directory.heading_after(&error, node).is_none() || self.in_doubt {
+        if self.nodes.target_after(&error, node).is_none() || self.in_doubt {
             return Err(error.on(node.address()));
         }
-        self.detours.extend(parts.iter().map(|&part| (part, Detour::new(Heading::BySlot, None))));
+        self.redirects
+            .extend(parts.iter().map(|&part| (part, Redirect::new(Target::BySlot, None))));
         self.note(error, node);
         Ok(())
     }
 
     fn note(&mut self, error: Error, node: &Node) {
-        if self.setback.as_ref().is_none_or(|noted| noted.is_redirect() && !error.is_redirect()) {
-            self.setback = Some(error.on(node.address()));
+        if self.failure.as_ref().is_none_or(|noted| noted.is_redirect() && !error.is_redirect()) {
+            self.failure = Some(error.on(node.address()));
         }
     }
 
     /// A refused part stays refused if a later one on any of its keys has run.
     fn keep_order(&mut self, pending: &[usize]) {
-        if self.detours.is_empty() {
+        if self.redirects.is_empty() {
             return;
         }
         let (mut read, mut written) = (HashSet::new(), HashSet::new());
@@ -349,7 +347,8 @@ impl Scatter<'_> {
                 self.each_key(part, |key| {
                     _ = if writes { &mut written } else { &mut read }.insert(key)
                 });
-            } else if let Some(refusal) = self.detours.get(&part).and_then(|detour| detour.refusal)
+            } else if let Some(refusal) =
+                self.redirects.get(&part).and_then(|redirect| redirect.refusal)
             {
                 self.each_key(part, |key| {
                     overtaken.extend(

@@ -41,7 +41,7 @@ pub(super) struct Shard {
     pub first_slot: u16,
 }
 
-pub(super) struct Topology {
+pub(super) struct SlotMap {
     /// In the order of their primaries' addresses. There is at least one.
     pub shards: Vec<Shard>,
     /// For each slot, an index into `shards` or `u16::MAX`.
@@ -49,7 +49,7 @@ pub(super) struct Topology {
     pub asked_at: Instant,
 }
 
-impl Topology {
+impl SlotMap {
     /// `node` finds a node by its announced host and port, if it can be reached.
     pub fn new(
         ranges: &[SlotRange],

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::node::Node;
-use super::topology::{SlotRange, Topology};
+use super::slot_map::{SlotMap, SlotRange};
 use crate::address::{Address, AddressMap};
 use crate::client::{AnyClient, Client};
 use crate::conn::Conn;
@@ -27,7 +27,7 @@ pub(super) struct Settings {
     pub addresses: AddressMap,
 }
 
-pub(super) struct Directory {
+pub(super) struct Nodes {
     pub options: Options,
     pub settings: Settings,
     /// Spreads processes over the nodes, for commands without keys.
@@ -40,7 +40,7 @@ pub(super) struct Directory {
 
 #[derive(Default)]
 struct State {
-    topology: Option<Arc<Topology>>,
+    slot_map: Option<Arc<SlotMap>>,
     nodes: HashMap<Address, Arc<Node>>,
     /// The node to ask first: the target of the latest `MOVED` knows the most.
     informant: Option<Address>,
@@ -48,7 +48,7 @@ struct State {
     closed: bool,
 }
 
-impl Directory {
+impl Nodes {
     pub fn new(options: Options, seeds: Vec<Address>, settings: Settings) -> Self {
         let (state, refreshing) = Default::default();
         Self {
@@ -62,47 +62,47 @@ impl Directory {
         }
     }
 
-    /// The topology to route by. If it is in doubt, one caller refreshes it and the rest go on.
-    pub fn topology(&self, wait: &Wait) -> Result<Arc<Topology>> {
+    /// The slot map to route by. If it is in doubt, one caller refreshes it and the rest go on.
+    pub fn slot_map(&self, wait: &Wait) -> Result<Arc<SlotMap>> {
         let state = lock(&self.state);
-        let (Some(topology), Some(asked_at), false) =
-            (state.topology.clone(), state.asked_at, state.closed)
+        let (Some(slot_map), Some(asked_at), false) =
+            (state.slot_map.clone(), state.asked_at, state.closed)
         else {
             drop(state);
-            return self.topology_since(None, wait);
+            return self.slot_map_since(None, wait);
         };
         drop(state);
         let keep_for = if self.stale.load(Ordering::Relaxed) { SHORTEST_AGE } else { LONGEST_AGE };
         if asked_at.elapsed() < keep_for || self.refreshing.is_under_way() {
-            return Ok(topology);
+            return Ok(slot_map);
         }
         // The old one may well do for this call.
-        Ok(self.topology_since(Some(asked_at + keep_for), wait).unwrap_or(topology))
+        Ok(self.slot_map_since(Some(asked_at + keep_for), wait).unwrap_or(slot_map))
     }
 
-    /// A topology that was asked for no earlier than `since`.
-    pub fn topology_since(&self, since: Option<Instant>, wait: &Wait) -> Result<Arc<Topology>> {
+    /// A slot map that was asked for no earlier than `since`.
+    pub fn slot_map_since(&self, since: Option<Instant>, wait: &Wait) -> Result<Arc<SlotMap>> {
         let recent = || {
             let state = lock(&self.state);
             if state.closed {
                 return Err(Error::new(ErrorKind::Closed, "the cluster client is closed"));
             }
-            Ok(state.topology.clone().filter(|topology| Some(topology.asked_at) >= since))
+            Ok(state.slot_map.clone().filter(|slot_map| Some(slot_map.asked_at) >= since))
         };
         loop {
-            if let Some(topology) = recent()? {
-                return Ok(topology);
+            if let Some(slot_map) = recent()? {
+                return Ok(slot_map);
             }
             self.refreshing
                 .join(wait, || if recent()?.is_some() { Ok(()) } else { self.refresh(wait) })?;
         }
     }
 
-    pub fn known_topology(&self) -> Option<Arc<Topology>> {
-        lock(&self.state).topology.clone()
+    pub fn known_slot_map(&self) -> Option<Arc<SlotMap>> {
+        lock(&self.state).slot_map.clone()
     }
 
-    /// Has the next call refresh the topology.
+    /// Has the next call refresh the slot map.
     pub fn doubt(&self, informant: Option<&Node>) {
         self.stale.store(true, Ordering::Relaxed);
         if let Some(node) = informant {
@@ -114,18 +114,18 @@ impl Directory {
         let asked_at = Instant::now();
         lock(&self.state).asked_at = Some(asked_at);
         self.stale.store(false, Ordering::Relaxed);
-        let topology = self.ask_any(wait, |node, limits| {
+        let slot_map = self.ask_any(wait, |node, limits| {
             let ranges = slot_ranges(node, limits)?;
-            Topology::new(&ranges, asked_at, |host, port| self.announced(host, port, node))
+            SlotMap::new(&ranges, asked_at, |host, port| self.announced(host, port, node))
         });
-        let topology = Arc::new(topology.inspect_err(|_| self.doubt(None))?);
+        let slot_map = Arc::new(slot_map.inspect_err(|_| self.doubt(None))?);
 
         let present: HashMap<_, _> =
-            topology.nodes().map(|node| (node.address().clone(), node.clone())).collect();
+            slot_map.nodes().map(|node| (node.address().clone(), node.clone())).collect();
         let mut state = lock(&self.state);
         let gone: Vec<_> =
             state.nodes.extract_if(|address, _| !present.contains_key(address)).collect();
-        state.topology = Some(topology);
+        state.slot_map = Some(slot_map);
         drop(state);
         gone.iter().for_each(|(_, node)| node.pool.close());
         Ok(())
@@ -185,13 +185,13 @@ impl Directory {
         node.clone()
     }
 
-    pub fn nodes(&self) -> Vec<Arc<Node>> {
+    pub fn all(&self) -> Vec<Arc<Node>> {
         lock(&self.state).nodes.values().cloned().collect()
     }
 
     pub fn close(&self) {
         lock(&self.state).closed = true;
-        self.nodes().iter().for_each(|node| node.pool.close());
+        self.all().iter().for_each(|node| node.pool.close());
     }
 
     pub fn is_closed(&self) -> bool {

@@ -2,9 +2,9 @@
 
 use std::mem;
 
-use super::detour::{Heading, Rounds};
-use super::directory::Directory;
-use super::keys::Located;
+use super::keys::BatchKeys;
+use super::nodes::Nodes;
+use super::redirect::{Attempts, Target};
 use crate::catalog::{ASKING, Batch};
 use crate::client::{Dispatch, Exclusive, Pipeline, Replies, Tally};
 use crate::codec::{ArgList, Args, Frame};
@@ -15,54 +15,53 @@ use crate::wait::{Limits, Wait};
 
 /// Runs `work` on the node of `slot`, and again on another for as long as it has written nothing.
 pub(super) fn run(
-    directory: &Directory,
+    nodes: &Nodes,
     slot: Option<u16>,
     watched: &[&[u8]],
     wait: &Wait,
     mut work: impl FnMut(&mut dyn Dispatch) -> Result<()>,
 ) -> Result<()> {
-    let (mut heading, mut rounds) = (Heading::BySlot, Rounds::default());
+    let (mut target, mut attempts) = (Target::BySlot, Attempts::default());
     loop {
-        let topology = directory.topology(wait)?;
-        let node =
-            heading.node().unwrap_or(&topology.shard(slot, directory.preference).primary).clone();
-        let (mut wrote, mut setback) = (false, None);
+        let slot_map = nodes.slot_map(wait)?;
+        let node = target.node().unwrap_or(&slot_map.shard(slot, nodes.preference).primary).clone();
+        let (mut wrote, mut failure) = (false, None);
         let conn = node.pool.get_under(&wait.for_step());
         let outcome =
-            conn.inspect_err(|error| setback = Some(error.clone())).and_then(|mut conn| {
+            conn.inspect_err(|error| failure = Some(error.clone())).and_then(|mut conn| {
                 let mut pinned = Pinned {
                     conn: &mut conn,
                     slot,
                     watched,
-                    asking: heading.is_ask(),
+                    asking: target.is_ask(),
                     has_begun: false,
-                    setback: &mut setback,
+                    failure: &mut failure,
                     frame: Frame::default(),
                 };
                 work(&mut Tally { client: &mut pinned, wrote: &mut wrote })
             });
         let Err(error) = outcome else { return Ok(()) };
         // An error of the work's own says nothing about the node.
-        let Some(setback) = setback.filter(|setback| setback.kind() == error.kind()) else {
+        let Some(failure) = failure.filter(|failure| failure.kind() == error.kind()) else {
             return Err(error);
         };
         let error = error.on(node.address());
-        match directory.heading_after(&setback, &node) {
-            Some(next) if !wrote => heading = next,
+        match nodes.target_after(&failure, &node) {
+            Some(next) if !wrote => target = next,
             _ => return Err(error),
         }
-        rounds.again(error, wait)?;
+        attempts.again(error, wait)?;
     }
 }
 
 /// Checks that a command keeps to `slot`, which its first key sets if nothing has.
 pub(super) fn require_one_slot(
-    located: &Located<'_>,
+    keys: &BatchKeys<'_>,
     index: usize,
     slot: &mut Option<u16>,
 ) -> Result<()> {
-    let fits = located.keeps_to(index, slot)
-        && !located.batch.commands()[index].spec.spread.is_beyond_one_slot();
+    let fits = keys.keeps_to(index, slot)
+        && !keys.batch.commands()[index].spec.spread.is_beyond_one_slot();
     if fits { Ok(()) } else { Err(crosses_slots()) }
 }
 
@@ -78,7 +77,7 @@ struct Pinned<'a> {
     asking: bool,
     has_begun: bool,
     /// The first failure that was the node's doing.
-    setback: &'a mut Option<Error>,
+    failure: &'a mut Option<Error>,
     frame: Frame,
 }
 
@@ -90,14 +89,14 @@ fn mid_migration() -> Error {
 
 impl Pinned<'_> {
     fn check(&mut self, batch: &Batch, is_atomic: bool, wait: &Wait) -> Result<()> {
-        let located = Located::new(batch, |questions, frame| {
+        let keys = BatchKeys::new(batch, |questions, frame| {
             let mut roots = Vec::new();
             self.conn.exchange(questions, wait, frame, |root| roots.push(root)).map(|()| roots)
         })?;
         let mut strays = false;
         for index in 0..batch.len() {
-            require_one_slot(&located, index, &mut self.slot)?;
-            located.each_key(index, |key| strays |= self.asking && !self.watched.contains(&key));
+            require_one_slot(&keys, index, &mut self.slot)?;
+            keys.each_key(index, |key| strays |= self.asking && !self.watched.contains(&key));
         }
         // The server would take a key that is still on the other node for a missing one. An atomic
         // pipeline on its own is safe, as it was the source that sent all of its keys here.
@@ -153,13 +152,13 @@ impl Pinned<'_> {
         let Some(failure) = failure else { return Ok(()) };
         // Only an `ASK` for the first step covers every key that the work depends on.
         if !is_first && failure.is_redirect() && failure.code() == Some("ASK") {
-            self.setback.get_or_insert_with(mid_migration);
+            self.failure.get_or_insert_with(mid_migration);
             return Err(mid_migration());
         } else if failure.is_redirect()
             || failure.is_passing_refusal()
             || failure.is_connection_failure()
         {
-            self.setback.get_or_insert_with(|| failure.clone());
+            self.failure.get_or_insert_with(|| failure.clone());
         }
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::directory::Directory;
 use super::node::Node;
+use super::nodes::Nodes;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Backoff, Wait};
 
@@ -14,8 +14,8 @@ const MOST_REDIRECTS: u32 = 16;
 const MOST_ROUNDS: u32 = 100;
 
 #[derive(Clone, Default)]
-pub(super) enum Heading {
-    /// To whichever node the topology names.
+pub(super) enum Target {
+    /// To whichever node the slot map names.
     #[default]
     BySlot,
     Moved(Arc<Node>),
@@ -23,7 +23,7 @@ pub(super) enum Heading {
     Ask(Arc<Node>),
 }
 
-impl Heading {
+impl Target {
     pub fn node(&self) -> Option<&Arc<Node>> {
         match self {
             Self::BySlot => None,
@@ -36,23 +36,23 @@ impl Heading {
     }
 }
 
-impl Directory {
+impl Nodes {
     /// Notes that `node` failed a command. Unless the error is final, says where to try next.
-    pub fn heading_after(&self, error: &Error, node: &Node) -> Option<Heading> {
+    pub fn target_after(&self, error: &Error, node: &Node) -> Option<Target> {
         if error.is_redirect() {
             let (host, port) = error.server()?.message().split_once(' ')?.1.rsplit_once(':')?;
             let target = self.announced(host, port.parse().ok()?, node);
             if error.code() == Some("ASK") {
-                return Some(target.map_or(Heading::BySlot, Heading::Ask));
+                return Some(target.map_or(Target::BySlot, Target::Ask));
             }
             self.doubt(target.as_deref());
-            Some(target.map_or(Heading::BySlot, Heading::Moved))
+            Some(target.map_or(Target::BySlot, Target::Moved))
         } else if error.is_connection_failure() || error.is_passing_refusal() {
             if error.code() != Some("TRYAGAIN") {
                 node.set_suspect(true);
                 self.doubt(None);
             }
-            Some(Heading::BySlot)
+            Some(Target::BySlot)
         } else {
             None
         }
@@ -61,12 +61,12 @@ impl Directory {
 
 /// Paces and bounds the rounds of one call.
 #[derive(Default)]
-pub(super) struct Rounds {
+pub(super) struct Attempts {
     fruitless: u32,
     redirects: u32,
 }
 
-impl Rounds {
+impl Attempts {
     /// Pauses before another round, or gives up.
     pub fn again(&mut self, cause: Error, wait: &Wait) -> Result<()> {
         self.fruitless += 1;
