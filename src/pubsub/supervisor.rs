@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 
-use super::ledger::{Job, Ledger, LineId};
-use super::topic::{Family, Heard, Request, Topic};
+use super::subscriptions::{ConnId, Job, Subscriptions};
+use super::topic::{Family, Incoming, Request, Topic};
 use crate::address::Address;
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
 use crate::error::{Error, ErrorKind, Result};
@@ -32,7 +32,7 @@ pub(crate) trait Route: Send + 'static {
 }
 
 pub(super) struct Shared {
-    pub ledger: Mutex<Ledger>,
+    pub subscriptions: Mutex<Subscriptions>,
     /// For the supervisor and for callers that await an answer.
     pub changed: Condvar,
     /// For `recv`.
@@ -42,25 +42,25 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let result = change(&mut lock(&self.ledger));
+    pub fn change<T>(&self, change: impl FnOnce(&mut Subscriptions) -> T) -> T {
+        let result = change(&mut lock(&self.subscriptions));
         self.changed.notify_all();
         self.arrived.notify_all();
         result
     }
 
     pub fn close(&self, why: &str) {
-        self.change(|ledger| {
-            ledger.close(Error::new(ErrorKind::Closed, why).on(self.options.address()))
+        self.change(|subscriptions| {
+            subscriptions.close(Error::new(ErrorKind::Closed, why).on(self.options.address()))
         });
         self.closing.cancel();
     }
 }
 
-struct Line {
-    id: LineId,
+struct Connection {
+    id: ConnId,
     sender: SendHalf,
-    /// Cancelled when the line is lost.
+    /// Cancelled when the connection is lost.
     limits: Limits,
     reader: JoinHandle<()>,
 }
@@ -68,22 +68,22 @@ struct Line {
 struct Supervisor {
     shared: Arc<Shared>,
     route: Box<dyn Route>,
-    lines: HashMap<Node, Line>,
-    next_id: LineId,
+    conns: HashMap<Node, Connection>,
+    next_id: ConnId,
 }
 
 /// Dials at once, so that a wrong address or password is this call's error.
 pub(super) fn start(route: Box<dyn Route>) -> Result<(Arc<Shared>, JoinHandle<()>)> {
     let shared = Arc::new(Shared {
-        ledger: Mutex::new(Ledger::new(route.options().timeout)),
+        subscriptions: Mutex::new(Subscriptions::new(route.options().timeout)),
         changed: Condvar::new(),
         arrived: Condvar::new(),
         options: route.options().clone(),
         closing: Cancel::new(),
     });
     let mut supervisor =
-        Supervisor { shared: shared.clone(), route, lines: HashMap::new(), next_id: 0 };
-    supervisor.line_to(&None)?;
+        Supervisor { shared: shared.clone(), route, conns: HashMap::new(), next_id: 0 };
+    supervisor.conn_to(&None)?;
     Ok((
         shared,
         thread::Builder::new().name("redial-subscriber".into()).spawn(move || supervisor.run())?,
@@ -93,41 +93,43 @@ pub(super) fn start(route: Box<dyn Route>) -> Result<(Arc<Shared>, JoinHandle<()
 impl Supervisor {
     fn run(mut self) {
         loop {
-            self.bury_lost_lines();
-            let mut ledger = lock(&self.shared.ledger);
-            if ledger.end.is_some() {
+            self.close_lost_conns();
+            let mut subscriptions = lock(&self.shared.subscriptions);
+            if subscriptions.end.is_some() {
                 return;
             }
-            match ledger.next_job() {
+            match subscriptions.next_job() {
                 Job::Rest(time) => {
-                    // A lost line may have answered a request to unsubscribe.
+                    // A lost connection may have answered a request to unsubscribe.
                     self.shared.changed.notify_all();
-                    drop(nap(&self.shared.changed, ledger, time));
+                    drop(nap(&self.shared.changed, subscriptions, time));
                 }
                 Job::Write(id, requests) => {
-                    drop(ledger);
+                    drop(subscriptions);
                     self.write(id, &requests);
                 }
                 Job::Place(topics, after_failure) => {
-                    drop(ledger);
+                    drop(subscriptions);
                     self.place(topics, after_failure);
                 }
             }
         }
     }
 
-    fn bury_lost_lines(&mut self) {
-        let ledger = lock(&self.shared.ledger);
-        let lost: Vec<_> = self.lines.extract_if(|_, line| !ledger.has_line(line.id)).collect();
-        drop(ledger);
-        for (_, line) in lost {
-            line.sender.abort();
-            let _ = line.reader.join();
+    fn close_lost_conns(&mut self) {
+        let subscriptions = lock(&self.shared.subscriptions);
+        let lost: Vec<_> =
+            self.conns.extract_if(|_, conn| !subscriptions.has_conn(conn.id)).collect();
+        drop(subscriptions);
+        for (_, conn) in lost {
+            conn.sender.abort();
+            let _ = conn.reader.join();
         }
     }
 
-    fn write(&mut self, id: LineId, requests: &[Request]) {
-        let Some(Line { sender, limits, .. }) = self.lines.values_mut().find(|line| line.id == id)
+    fn write(&mut self, id: ConnId, requests: &[Request]) {
+        let Some(Connection { sender, limits, .. }) =
+            self.conns.values_mut().find(|conn| conn.id == id)
         else {
             return;
         };
@@ -136,7 +138,7 @@ impl Supervisor {
             .map(Request::command)
             .try_for_each(|(name, topic)| sender.send_under(name, topic.as_slice(), limits));
         if let Err(error) = sent.and_then(|()| sender.flush_under(limits)) {
-            self.shared.change(|ledger| ledger.lose(id, error));
+            self.shared.change(|subscriptions| subscriptions.lose(id, error));
         }
     }
 
@@ -148,21 +150,23 @@ impl Supervisor {
         for topic in topics {
             let node =
                 if topic.family == Family::Shard { self.route.node_for(&topic.name) } else { None };
-            let line = *tried.entry(node).or_insert_with_key(|node| {
-                self.line_to(node)
-                    .map_err(|error| self.shared.change(|ledger| ledger.back_off(error)))
+            let conn = *tried.entry(node).or_insert_with_key(|node| {
+                self.conn_to(node)
+                    .map_err(|error| {
+                        self.shared.change(|subscriptions| subscriptions.back_off(error))
+                    })
                     .ok()
             });
-            lock(&self.shared.ledger).place(topic, line);
+            lock(&self.shared.subscriptions).place(topic, conn);
         }
         if tried.values().any(Option::is_none) && self.route.is_closed() {
             self.shared.close("the subscriber's pool is closed");
         }
     }
 
-    fn line_to(&mut self, node: &Node) -> Result<LineId> {
-        if let Some(line) = self.lines.get(node) {
-            return Ok(line.id);
+    fn conn_to(&mut self, node: &Node) -> Result<ConnId> {
+        if let Some(conn) = self.conns.get(node) {
+            return Ok(conn.id);
         }
         let (sender, receiver) =
             self.route.dial(node, &Limits::cancel(&self.shared.closing))?.split()?;
@@ -171,13 +175,13 @@ impl Supervisor {
         let limits = Limits::cancel(&hang_up);
         let reading = limits.and(&Limits::timeout(None));
 
-        // Under the lock, so that the line is known before its reader can lose it.
-        let mut ledger = lock(&self.shared.ledger);
+        // Under the lock, so that the connection is known before its reader can lose it.
+        let mut subscriptions = lock(&self.shared.subscriptions);
         let reader = thread::Builder::new()
             .name("redial-listener".into())
             .spawn(move || listen(&shared, id, receiver, &reading))?;
-        ledger.add_line(id, hang_up);
-        self.lines.insert(node.clone(), Line { id, sender, limits, reader });
+        subscriptions.add_conn(id, hang_up);
+        self.conns.insert(node.clone(), Connection { id, sender, limits, reader });
         Ok(id)
     }
 }
@@ -186,20 +190,22 @@ impl Supervisor {
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.shared.close("the subscriber's thread has ended");
-        self.bury_lost_lines();
+        self.close_lost_conns();
     }
 }
 
-fn listen(shared: &Shared, id: LineId, mut receiver: ReceiveHalf, limits: &Limits) {
+fn listen(shared: &Shared, id: ConnId, mut receiver: ReceiveHalf, limits: &Limits) {
     loop {
-        match receiver.receive_under(limits, Heard::read) {
-            Ok(message @ Heard::Message(_)) => {
-                lock(&shared.ledger).hear(id, message);
+        match receiver.receive_under(limits, Incoming::read) {
+            Ok(message @ Incoming::Message(_)) => {
+                lock(&shared.subscriptions).receive(id, message);
                 shared.arrived.notify_all();
             }
-            Ok(answer) => shared.change(|ledger| ledger.hear(id, answer)),
+            Ok(answer) => shared.change(|subscriptions| subscriptions.receive(id, answer)),
             Err(error) => {
-                return shared.change(|ledger| ledger.lose(id, error.with_outcome_unknown(false)));
+                return shared.change(|subscriptions| {
+                    subscriptions.lose(id, error.with_outcome_unknown(false))
+                });
             }
         }
     }

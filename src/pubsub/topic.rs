@@ -42,7 +42,7 @@ impl Request {
     }
 }
 
-pub(super) enum Heard {
+pub(super) enum Incoming {
     Message(Message),
     Confirmed(Request),
     Refused(Error),
@@ -50,7 +50,7 @@ pub(super) enum Heard {
     Aside,
 }
 
-impl Heard {
+impl Incoming {
     pub fn read(reply: Reply<'_>) -> Result<Self> {
         if let Some(refusal) = reply.server_error() {
             return Ok(Self::Refused(refusal.into()));

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::event::{Event, Inbox};
-use super::topic::{Family, Heard, Request, Topic};
+use super::topic::{Family, Incoming, Request, Topic};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Backoff, Cancel};
 
@@ -14,18 +14,18 @@ const BACKOFF: Backoff = Backoff::millis(50, 2000);
 
 /// The first answer to a request, which its caller waits for.
 pub(super) type Outcome = Arc<OnceLock<Result<()>>>;
-pub(super) type LineId = u64;
+pub(super) type ConnId = u64;
 
 struct Subscription {
     /// Also tells it from an earlier subscription to the same topic.
     outcome: Outcome,
-    line: Option<LineId>,
+    conn: Option<ConnId>,
     /// It has been confirmed once, and is not now.
     interrupted: bool,
 }
 
 /// One connection.
-struct Line {
+struct Connection {
     /// Each request without an answer. The last `unsent` of them have not been written.
     awaited: VecDeque<(Request, Outcome)>,
     unsent: usize,
@@ -35,29 +35,29 @@ struct Line {
 
 /// What the supervisor must do next.
 pub(super) enum Job {
-    /// Find these a line, after a failure or not.
+    /// Find these a connection, after a failure or not.
     Place(Vec<Topic>, bool),
-    Write(LineId, Vec<Request>),
+    Write(ConnId, Vec<Request>),
     /// Nothing, for this long.
     Rest(Duration),
 }
 
-pub(super) struct Ledger {
+pub(super) struct Subscriptions {
     pub inbox: Inbox,
     pub ping_interval: Duration,
     /// Why the subscriber has ended, once it has.
     pub end: Option<Error>,
     pub last_failure: Option<Error>,
     timeout: Duration,
-    subscriptions: HashMap<Topic, Subscription>,
+    wanted: HashMap<Topic, Subscription>,
     unplaced: Vec<Topic>,
     interrupted: usize,
-    lines: HashMap<LineId, Line>,
+    conns: HashMap<ConnId, Connection>,
     failures: u32,
     retry_at: Option<Instant>,
 }
 
-impl Ledger {
+impl Subscriptions {
     pub fn new(timeout: Option<Duration>) -> Self {
         Self {
             inbox: Inbox::new(32 << 20),
@@ -65,27 +65,27 @@ impl Ledger {
             end: None,
             last_failure: None,
             timeout: timeout.unwrap_or(Duration::MAX),
-            subscriptions: HashMap::new(),
+            wanted: HashMap::new(),
             unplaced: Vec::new(),
             interrupted: 0,
-            lines: HashMap::new(),
+            conns: HashMap::new(),
             failures: 0,
             retry_at: None,
         }
     }
 
     pub fn subscribe(&mut self, topic: Topic) -> Outcome {
-        let subscription = self.subscriptions.entry(topic).or_insert_with_key(|topic| {
+        let subscription = self.wanted.entry(topic).or_insert_with_key(|topic| {
             self.unplaced.push(topic.clone());
-            Subscription { outcome: Outcome::default(), line: None, interrupted: false }
+            Subscription { outcome: Outcome::default(), conn: None, interrupted: false }
         });
         subscription.outcome.clone()
     }
 
     pub fn unsubscribe(&mut self, topic: Topic) -> Outcome {
         let outcome = Outcome::default();
-        match self.remove(&topic, Ok(())).and_then(|line| self.lines.get_mut(&line)) {
-            Some(line) => line.ask(Request::Unsubscribe(topic), outcome.clone()),
+        match self.remove(&topic, Ok(())).and_then(|conn| self.conns.get_mut(&conn)) {
+            Some(conn) => conn.ask(Request::Unsubscribe(topic), outcome.clone()),
             None => drop(outcome.set(Ok(()))),
         }
         outcome
@@ -94,7 +94,7 @@ impl Ledger {
     /// Gives up a subscription that has not been confirmed in time.
     pub fn withdraw(&mut self, topic: Topic, why: &Error) {
         if self
-            .subscriptions
+            .wanted
             .get(&topic)
             .is_some_and(|wanted| wanted.outcome.set(Err(why.clone())).is_ok())
         {
@@ -103,23 +103,19 @@ impl Ledger {
     }
 
     pub fn topics(&self) -> Vec<Topic> {
-        self.subscriptions.keys().cloned().collect()
+        self.wanted.keys().cloned().collect()
     }
 
-    fn remove(&mut self, topic: &Topic, outcome: Result<()>) -> Option<LineId> {
+    fn remove(&mut self, topic: &Topic, outcome: Result<()>) -> Option<ConnId> {
         self.resume(topic);
-        let subscription = self.subscriptions.remove(topic)?;
+        let subscription = self.wanted.remove(topic)?;
         let _ = subscription.outcome.set(outcome);
-        subscription.line
+        subscription.conn
     }
 
     /// Ends a topic's interruption. The end of the last one is the end of the gap.
     fn resume(&mut self, topic: &Topic) {
-        if self
-            .subscriptions
-            .get_mut(topic)
-            .is_some_and(|wanted| mem::take(&mut wanted.interrupted))
-        {
+        if self.wanted.get_mut(topic).is_some_and(|wanted| mem::take(&mut wanted.interrupted)) {
             self.interrupted -= 1;
             if self.interrupted == 0 {
                 self.inbox.push(Ok(Event::Reconnected));
@@ -127,36 +123,40 @@ impl Ledger {
         }
     }
 
-    pub fn add_line(&mut self, id: LineId, hang_up: Cancel) {
-        self.lines.insert(
+    pub fn add_conn(&mut self, id: ConnId, hang_up: Cancel) {
+        self.conns.insert(
             id,
-            Line { awaited: VecDeque::new(), unsent: 0, quiet_since: Instant::now(), hang_up },
+            Connection {
+                awaited: VecDeque::new(),
+                unsent: 0,
+                quiet_since: Instant::now(),
+                hang_up,
+            },
         );
     }
 
-    pub fn has_line(&self, id: LineId) -> bool {
-        self.lines.contains_key(&id)
+    pub fn has_conn(&self, id: ConnId) -> bool {
+        self.conns.contains_key(&id)
     }
 
-    /// Puts a topic on a line, or keeps it for the next attempt.
-    pub fn place(&mut self, topic: Topic, id: Option<LineId>) {
-        let Some(wanted) =
-            self.subscriptions.get_mut(&topic).filter(|wanted| wanted.line.is_none())
+    /// Puts a topic on a connection, or keeps it for the next attempt.
+    pub fn place(&mut self, topic: Topic, id: Option<ConnId>) {
+        let Some(wanted) = self.wanted.get_mut(&topic).filter(|wanted| wanted.conn.is_none())
         else {
             return;
         };
-        match id.and_then(|id| self.lines.get_mut(&id)) {
-            Some(line) => {
-                wanted.line = id;
-                line.ask(Request::Subscribe(topic), wanted.outcome.clone());
+        match id.and_then(|id| self.conns.get_mut(&id)) {
+            Some(conn) => {
+                wanted.conn = id;
+                conn.ask(Request::Subscribe(topic), wanted.outcome.clone());
             }
             None => self.unplaced.push(topic),
         }
     }
 
     fn displace(&mut self, topic: Topic) {
-        let Some(wanted) = self.subscriptions.get_mut(&topic) else { return };
-        wanted.line = None;
+        let Some(wanted) = self.wanted.get_mut(&topic) else { return };
+        wanted.conn = None;
         if wanted.outcome.get().is_some() && !mem::replace(&mut wanted.interrupted, true) {
             self.interrupted += 1;
         }
@@ -178,58 +178,58 @@ impl Ledger {
         }
     }
 
-    pub fn lose(&mut self, id: LineId, why: Error) {
-        let Some(line) = self.lines.remove(&id) else { return };
-        line.hang_up.cancel();
-        for (request, outcome) in line.awaited {
+    pub fn lose(&mut self, id: ConnId, why: Error) {
+        let Some(conn) = self.conns.remove(&id) else { return };
+        conn.hang_up.cancel();
+        for (request, outcome) in conn.awaited {
             if matches!(request, Request::Unsubscribe(_)) {
                 let _ = outcome.set(Ok(()));
             }
         }
-        let on_line = self.subscriptions.iter().filter(|(_, wanted)| wanted.line == Some(id));
-        let topics: Vec<Topic> = on_line.map(|(topic, _)| topic.clone()).collect();
+        let on_conn = self.wanted.iter().filter(|(_, wanted)| wanted.conn == Some(id));
+        let topics: Vec<Topic> = on_conn.map(|(topic, _)| topic.clone()).collect();
         topics.into_iter().for_each(|topic| self.displace(topic));
         self.back_off(why);
     }
 
     pub fn close(&mut self, why: Error) {
         self.end.get_or_insert(why);
-        self.lines.drain().for_each(|(_, line)| line.hang_up.cancel());
+        self.conns.drain().for_each(|(_, conn)| conn.hang_up.cancel());
     }
 
-    pub fn hear(&mut self, id: LineId, heard: Heard) {
-        let Some(line) = self.lines.get_mut(&id) else { return };
-        line.quiet_since = Instant::now();
-        let next = line
+    pub fn receive(&mut self, id: ConnId, incoming: Incoming) {
+        let Some(conn) = self.conns.get_mut(&id) else { return };
+        conn.quiet_since = Instant::now();
+        let next = conn
             .awaited
             .front()
-            .filter(|_| line.awaited.len() > line.unsent)
+            .filter(|_| conn.awaited.len() > conn.unsent)
             .map(|(request, _)| request);
-        let answer = match heard {
-            Heard::Message(message) => return self.inbox.push(Ok(Event::Message(message))),
-            Heard::Aside => return,
-            Heard::Confirmed(request) if next == Some(&request) => Ok(()),
-            Heard::Refused(refusal) if next.is_some() => Err(refusal),
+        let answer = match incoming {
+            Incoming::Message(message) => return self.inbox.push(Ok(Event::Message(message))),
+            Incoming::Aside => return,
+            Incoming::Confirmed(request) if next == Some(&request) => Ok(()),
+            Incoming::Refused(refusal) if next.is_some() => Err(refusal),
             // A cluster node says this unasked when the channel's slot has moved.
-            Heard::Confirmed(Request::Unsubscribe(topic)) if topic.family == Family::Shard => {
-                if self.subscriptions.get(&topic).is_some_and(|wanted| wanted.line == Some(id)) {
+            Incoming::Confirmed(Request::Unsubscribe(topic)) if topic.family == Family::Shard => {
+                if self.wanted.get(&topic).is_some_and(|wanted| wanted.conn == Some(id)) {
                     self.displace(topic);
                     self.back_off(Error::new(ErrorKind::Unavailable, "a shard channel moved"));
                 }
                 return;
             }
-            Heard::Refused(refusal) => return self.lose(id, refusal),
-            Heard::Confirmed(_) => {
+            Incoming::Refused(refusal) => return self.lose(id, refusal),
+            Incoming::Confirmed(_) => {
                 return self
                     .lose(id, Error::new(ErrorKind::Protocol, "an answer came out of turn"));
             }
         };
-        if let Some((request, outcome)) = line.awaited.pop_front() {
+        if let Some((request, outcome)) = conn.awaited.pop_front() {
             self.answer(id, request, &outcome, answer);
         }
     }
 
-    fn answer(&mut self, id: LineId, request: Request, outcome: &Outcome, answer: Result<()>) {
+    fn answer(&mut self, id: ConnId, request: Request, outcome: &Outcome, answer: Result<()>) {
         let (name, _) = request.command();
         match (request, answer.map_err(|refusal| refusal.during(name))) {
             (Request::Ping, _) => {}
@@ -264,24 +264,24 @@ impl Ledger {
         }
     }
 
-    fn is_current(&self, topic: &Topic, id: LineId, outcome: &Outcome) -> bool {
-        self.subscriptions
+    fn is_current(&self, topic: &Topic, id: ConnId, outcome: &Outcome) -> bool {
+        self.wanted
             .get(topic)
-            .is_some_and(|wanted| wanted.line == Some(id) && Arc::ptr_eq(&wanted.outcome, outcome))
+            .is_some_and(|wanted| wanted.conn == Some(id) && Arc::ptr_eq(&wanted.outcome, outcome))
     }
 
     pub fn next_job(&mut self) -> Job {
         let now = Instant::now();
         let patience = self.ping_interval.saturating_mul(2).min(self.timeout);
         let mut rest = Duration::MAX;
-        for (&id, line) in &mut self.lines {
-            let quiet = now.saturating_duration_since(line.quiet_since);
-            if line.awaited.is_empty() && quiet >= self.ping_interval {
-                line.ask(Request::Ping, Outcome::default());
+        for (&id, conn) in &mut self.conns {
+            let quiet = now.saturating_duration_since(conn.quiet_since);
+            if conn.awaited.is_empty() && quiet >= self.ping_interval {
+                conn.ask(Request::Ping, Outcome::default());
             }
-            if line.unsent > 0 {
-                return Job::Write(id, line.take_unsent(now));
-            } else if line.awaited.is_empty() {
+            if conn.unsent > 0 {
+                return Job::Write(id, conn.take_unsent(now));
+            } else if conn.awaited.is_empty() {
                 rest = rest.min(self.ping_interval - quiet);
             } else if quiet < patience {
                 rest = rest.min(patience - quiet);
@@ -304,7 +304,7 @@ impl Ledger {
     }
 }
 
-impl Line {
+impl Connection {
     fn ask(&mut self, request: Request, outcome: Outcome) {
         self.awaited.push_back((request, outcome));
         self.unsent += 1;
