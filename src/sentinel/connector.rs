@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::listener::Listener;
-use super::roster::{Roster, Term};
+use super::sentinels::{Sentinels, Term};
 use crate::address::Address;
 use crate::client::{AnyClient, Client};
 use crate::conn::{Conn, Connector};
@@ -19,7 +19,7 @@ pub(super) enum Role {
 
 pub(super) struct RoleConnector {
     pub role: Role,
-    pub roster: Arc<Roster>,
+    pub sentinels: Arc<Sentinels>,
     pub options: Options,
     pub listener: Listener,
 }
@@ -46,7 +46,7 @@ impl RoleConnector {
         let role: String = AnyClient::new(&mut conn, limits)
             .call_with("ROLE", (), |reply| reply.into_elements()?.convert())?;
         if role != if self.role == Role::Primary { "master" } else { "slave" } {
-            self.roster.rotate();
+            self.sentinels.rotate();
             let why =
                 format!("the server's role is `{role:.16}`, which the sentinels have yet to learn");
             return Err(Error::new(ErrorKind::Unavailable, why).on(address));
@@ -60,7 +60,7 @@ impl Connector for RoleConnector {
         let wait = limits.start(Some(self.options.connect_timeout));
         loop {
             let term = self
-                .roster
+                .sentinels
                 .ask(&wait)
                 .map_err(|error| error.during("dial").on(&self.options.address))?;
             // A dial to a primary that has hung ends as soon as it is replaced.

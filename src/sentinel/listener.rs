@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::roster::{Roster, Standing};
+use super::sentinels::{Sentinels, Standing};
 use crate::address::Address;
 use crate::client::Dispatch;
 use crate::conn::Conn;
@@ -30,12 +30,12 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub fn start(roster: Arc<Roster>) -> Result<Self> {
+    pub fn start(sentinels: Arc<Sentinels>) -> Result<Self> {
         let stop = Cancel::new();
-        let post = Post { roster, stop: stop.clone(), listening_to: Arc::default() };
+        let watcher = Watcher { sentinels, stop: stop.clone(), listening_to: Arc::default() };
         let thread = thread::Builder::new()
             .name("redial-sentinel".into())
-            .spawn(move || post.keep_listening())?;
+            .spawn(move || watcher.keep_listening())?;
         Ok(Self { stop, thread: Some(thread) })
     }
 }
@@ -48,13 +48,13 @@ impl Drop for Listener {
 }
 
 #[derive(Clone)]
-struct Post {
-    roster: Arc<Roster>,
+struct Watcher {
+    sentinels: Arc<Sentinels>,
     stop: Cancel,
     listening_to: Arc<Mutex<Option<Address>>>,
 }
 
-impl Post {
+impl Watcher {
     fn wait(&self, limits: &Limits) -> Wait {
         Limits::cancel(&self.stop).and(limits).start(Some(self.options().connect_timeout))
     }
@@ -66,7 +66,7 @@ impl Post {
             let _ = self.listen();
             failures = failures.saturating_add(1);
             let _ = Limits::cancel(&self.stop).for_pause().sleep(BACKOFF.after(failures));
-            let _ = self.roster.ask(&self.wait(&Limits::NONE));
+            let _ = self.sentinels.ask(&self.wait(&Limits::NONE));
         }
     }
 
@@ -84,21 +84,21 @@ impl Post {
             if let Some(Event::Message(news)) = &event
                 && news.channel() == SWITCH.as_bytes()
             {
-                self.roster.switched(&String::from_utf8_lossy(news.payload()));
+                self.sentinels.switched(&String::from_utf8_lossy(news.payload()));
             }
             // One at a time, so that news is not kept waiting behind sentinels that hang.
             match unasked.pop_if(|_| event.is_none()) {
                 Some(sentinel) => {
                     let limits = self.wait(&Limits::timeout(Some(SURVEY_LIMIT))).for_step();
-                    let standing = self.roster.consult(&sentinel, &limits);
+                    let standing = self.sentinels.consult(&sentinel, &limits);
                     any_is_current |= standing == Standing::Current;
                     own_is_behind |= standing == Standing::Behind
                         && lock(&self.listening_to).as_ref() == Some(sentinel.address());
                 }
                 None => {
-                    let _ = self.roster.ask(&self.wait(&Limits::timeout(Some(SURVEY_LIMIT * 4))));
-                    (unasked, any_is_current, own_is_behind) =
-                        (self.roster.sentinels(), false, false);
+                    let _ =
+                        self.sentinels.ask(&self.wait(&Limits::timeout(Some(SURVEY_LIMIT * 4))));
+                    (unasked, any_is_current, own_is_behind) = (self.sentinels.all(), false, false);
                 }
             }
             if any_is_current && own_is_behind {
@@ -113,15 +113,15 @@ impl Post {
     }
 }
 
-impl Route for Post {
+impl Route for Watcher {
     fn dial(&self, _: &Node, limits: &Limits) -> Result<Conn> {
-        let conn = self.roster.dial(&self.wait(limits))?;
+        let conn = self.sentinels.dial(&self.wait(limits))?;
         *lock(&self.listening_to) = Some(conn.dial_options().address().clone());
         Ok(conn)
     }
 
     fn options(&self) -> &Options {
-        &self.roster.seeds[0]
+        &self.sentinels.seeds[0]
     }
 
     fn is_closed(&self) -> bool {

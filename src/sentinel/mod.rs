@@ -2,7 +2,7 @@
 
 mod connector;
 mod listener;
-mod roster;
+mod sentinels;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, pool_setters};
 use connector::{Role, RoleConnector};
 use listener::Listener;
-use roster::Roster;
+use sentinels::Sentinels;
 
 /// A service that sentinels watch over, which gives pools that follow its failovers.
 ///
@@ -31,7 +31,7 @@ use roster::Roster;
 /// ```
 #[derive(Clone)]
 pub struct Sentinel {
-    roster: Arc<Roster>,
+    sentinels: Arc<Sentinels>,
     options: Options,
     pool: PoolSettings,
 }
@@ -75,10 +75,10 @@ impl Sentinel {
     }
 
     fn pool(&self, role: Role) -> Result<Pool> {
-        let listener = Listener::start(self.roster.clone())?;
+        let listener = Listener::start(self.sentinels.clone())?;
         let connector = RoleConnector {
             role,
-            roster: self.roster.clone(),
+            sentinels: self.sentinels.clone(),
             options: self.options.clone(),
             listener,
         };
@@ -88,7 +88,7 @@ impl Sentinel {
 
 impl fmt::Debug for Sentinel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sentinel").field("service", &self.roster.service).finish_non_exhaustive()
+        f.debug_struct("Sentinel").field("service", &self.sentinels.service).finish_non_exhaustive()
     }
 }
 
@@ -130,7 +130,7 @@ impl SentinelBuilder {
         }
         let options = options.moved_to(Address::tcp(&self.service, 0));
         Ok(Sentinel {
-            roster: Arc::new(Roster::new(self.service, sentinels, self.addresses)),
+            sentinels: Arc::new(Sentinels::new(self.service, sentinels, self.addresses)),
             options,
             pool: self.pool,
         })

@@ -25,7 +25,7 @@ pub(super) struct Term {
     pub ended: Cancel,
 }
 
-pub(super) struct Roster {
+pub(super) struct Sentinels {
     pub service: String,
     pub seeds: Vec<Arc<Options>>,
     addresses: AddressMap,
@@ -83,7 +83,7 @@ impl FromReply for Instance {
     }
 }
 
-impl Roster {
+impl Sentinels {
     pub fn new(service: String, seeds: Vec<Options>, addresses: AddressMap) -> Self {
         let seeds: Vec<_> = seeds.into_iter().map(Arc::new).collect();
         let state = Mutex::new(State {
@@ -119,7 +119,7 @@ impl Roster {
         best.and_then(|report| self.adopt(report, true).ok()).or(known).map_or(current, Ok)
     }
 
-    pub fn sentinels(&self) -> Vec<Arc<Options>> {
+    pub fn all(&self) -> Vec<Arc<Options>> {
         lock(&self.state).sentinels.clone()
     }
 
@@ -179,7 +179,7 @@ impl Roster {
         wait: &Wait,
         mut visit: impl FnMut(Conn, &Options, &Limits) -> Result<Option<T>>,
     ) -> Result<T> {
-        let sentinels = self.sentinels();
+        let sentinels = self.all();
         let (mut failure, mut any_answered): (Option<Error>, _) = (None, false);
         for (index, sentinel) in sentinels.iter().enumerate() {
             let limits = wait.for_one_server(index + 1 == sentinels.len() && !any_answered);
