@@ -28,6 +28,11 @@ impl Address {
         Self::Tcp { host: bare.unwrap_or(host), port }
     }
 
+    /// Whether this only names a service, whose address changes.
+    pub(crate) fn is_service(&self) -> bool {
+        matches!(self, Self::Tcp { port: 0, .. })
+    }
+
     pub(crate) fn host(&self) -> Option<&str> {
         match self {
             Self::Tcp { host, .. } => Some(host),
@@ -39,8 +44,7 @@ impl Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            // The name of a service, whose address changes.
-            Self::Tcp { host, port: 0 } => host.fmt(f),
+            Self::Tcp { host, .. } if self.is_service() => host.fmt(f),
             Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp { host, port } => write!(f, "{host}:{port}"),
             Self::Unix(path) => path.display().fmt(f),

@@ -110,6 +110,7 @@ fn a_failed_dial_says_where_and_why() {
     let error = fails(redial::dial(Options::tcp("127.0.0.1", port.number())), ErrorKind::Io);
     says(&error, &format!("dial on 127.0.0.1:{}", port.number()));
     assert!(!error.outcome_unknown());
+    assert_eq!(error.address(), Some(&redial::Address::tcp("127.0.0.1", port.number())));
     assert_eq!(std::io::Error::from(error).kind(), std::io::ErrorKind::ConnectionRefused);
 
     let web = Peer::answering("HTTP/1.1 400 Bad Request\r\n\r\n");
