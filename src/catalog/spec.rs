@@ -1,7 +1,7 @@
 //! The columns of the command table.
 
 use crate::codec::Words;
-use crate::error::{Error, Result, ServerError};
+use crate::error::{Error, Progress, Result, ServerError};
 
 /// One row of the command table.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ impl Spec {
     /// An error reply to this command, which a script's own can't pass off as a refusal.
     pub fn failure(&self, reply: ServerError) -> Error {
         let ran = self.is_script && !reply.is_servers_own_refusal();
-        Error::from(reply).after_running(ran)
+        Error::from(reply).reached(Progress::answered(ran))
     }
 
     /// Refuses a command that has no place on a connection that is not the caller's alone.

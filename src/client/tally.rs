@@ -4,7 +4,7 @@ use super::{Dispatch, Exclusive};
 use crate::catalog::{Effect, Spec, spec_by_name};
 use crate::client::{Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::wait::Limits;
 
@@ -18,14 +18,6 @@ fn writes(spec: &Spec) -> bool {
     !spec.read_only && spec.effect != Effect::Multi
 }
 
-/// Whether a failure leaves it open that a command, or a whole transaction, has run.
-fn may_have_run(error: &Error) -> bool {
-    error.outcome_unknown()
-        || (error.kind() == ErrorKind::Server
-            && !error.is_passing_refusal()
-            && !error.is_redirect())
-}
-
 impl Dispatch for Tally<'_> {
     fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
         let result = self.client.dispatch(name, args, limits);
@@ -34,9 +26,9 @@ impl Dispatch for Tally<'_> {
             && match &result {
                 // A hash that the server does not know is followed by the script itself.
                 Ok(frame) => frame.error(frame.latest()).is_none_or(|error| {
-                    !error.is_unknown_hash() && may_have_run(&spec.failure(error))
+                    !error.is_unknown_hash() && spec.failure(error).may_have_run()
                 }),
-                Err(error) => may_have_run(error),
+                Err(error) => error.may_have_run(),
             };
         result
     }
@@ -44,11 +36,7 @@ impl Dispatch for Tally<'_> {
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
         let has_writes = pipeline.batch()?.commands().iter().any(|command| writes(command.spec));
         let result = self.client.dispatch_pipeline(pipeline, limits);
-        // In a plain pipeline, the commands around a refused one have run.
-        let ran = |error: &Error| {
-            may_have_run(error) || (error.server().is_some() && !pipeline.is_atomic())
-        };
-        *self.wrote |= has_writes && result.as_ref().err().is_none_or(ran);
+        *self.wrote |= has_writes && result.as_ref().err().is_none_or(Error::may_have_run);
         result
     }
 

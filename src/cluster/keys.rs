@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::slot::slot_of;
 use crate::catalog::{Batch, Keys};
 use crate::codec::Frame;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Finds keys through the command table, or else as the server has told.
 pub(super) struct BatchKeys<'a> {
@@ -35,8 +35,7 @@ impl<'a> BatchKeys<'a> {
             return Ok(Self::known(batch));
         }
         let mut frame = Frame::default();
-        let roots =
-            ask(&questions, &mut frame).map_err(|error| error.with_outcome_unknown(false))?;
+        let roots = ask(&questions, &mut frame).map_err(Error::before_request)?;
         let keys = |root| match frame.error(root) {
             None => frame.view(root).to().ok(),
             Some(error) => error.message().contains("no key arguments").then(Vec::new),

@@ -52,9 +52,7 @@ impl Connector for NodeConnector {
         let mut conn = self.options.dial(limits)?;
         // To primaries too, as any node can become a replica.
         if self.reads_from_replicas {
-            AnyClient::new(&mut conn, limits)
-                .call::<()>("READONLY", ())
-                .map_err(|error| error.with_outcome_unknown(false))?;
+            AnyClient::new(&mut conn, limits).call::<()>("READONLY", ())?;
             conn.adopt_settings();
         }
         Ok(conn)

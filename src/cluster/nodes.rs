@@ -85,7 +85,7 @@ impl Nodes {
         let recent = || {
             let state = lock(&self.state);
             if state.closed {
-                return Err(Error::new(ErrorKind::Closed, "the cluster client is closed"));
+                return Err(Error::closed("the cluster client is closed"));
             }
             Ok(state.slot_map.clone().filter(|slot_map| Some(slot_map.asked_at) >= since))
         };
@@ -127,7 +127,10 @@ impl Nodes {
             state.nodes.extract_if(|address, _| !present.contains_key(address)).collect();
         state.slot_map = Some(slot_map);
         drop(state);
-        gone.iter().for_each(|(_, node)| node.pool.close());
+        for (_, node) in gone {
+            node.pool
+                .close_with(Error::new(ErrorKind::Unavailable, "the node has left the cluster"));
+        }
         Ok(())
     }
 
@@ -155,7 +158,7 @@ impl Nodes {
                 Ok(answer) => return Ok(answer),
                 // What a server has said tells more than that another is down.
                 Err(_) if failure.as_ref().is_some_and(|failure| failure.server().is_some()) => {}
-                Err(error) => failure = Some(error.on(node.address()).with_outcome_unknown(false)),
+                Err(error) => failure = Some(error.on(node.address()).before_request()),
             }
         }
         Err(failure.unwrap_or_else(|| Error::new(ErrorKind::Unavailable, "no node is known")))

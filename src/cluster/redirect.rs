@@ -47,7 +47,7 @@ impl Nodes {
             }
             self.doubt(target.as_deref());
             Some(target.map_or(Target::BySlot, Target::Moved))
-        } else if error.is_connection_failure() || error.is_passing_refusal() {
+        } else if error.is_connection_failure() || error.is_refusal() {
             if error.code() != Some("TRYAGAIN") {
                 node.set_suspect(true);
                 self.doubt(None);

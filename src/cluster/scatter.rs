@@ -12,7 +12,7 @@ use super::redirect::{Attempts, Target};
 use super::slot_map::SlotMap;
 use crate::catalog::{ASKING, Batch, Command, Keys, Spec};
 use crate::codec::Frame;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::pool::PooledConn;
 use crate::wait::Wait;
 
@@ -156,8 +156,7 @@ impl Scatter<'_> {
             .iter()
             .enumerate()
             .any(|(part, root)| root.is_some() && !self.spec(part).read_only);
-        let unknown = error.outcome_unknown() || wrote || self.in_doubt;
-        error.with_outcome_unknown(unknown)
+        error.reached(Progress::unanswered(wrote || self.in_doubt))
     }
 
     #[inline]
@@ -252,12 +251,10 @@ impl Scatter<'_> {
             {
                 conn.collect(&wait, self.frame, |root| roots.push(root))
             } else if self.has_lost_its_place(&share.node, &wait) {
-                conn.abandon();
-                Err(Error::new(
+                Err(conn.fail(Error::new(
                     ErrorKind::Unavailable,
                     "the node hangs, and the cluster has replaced it",
-                )
-                .with_outcome_unknown(true))
+                )))
             } else {
                 open.push_back((share, conn));
                 continue;

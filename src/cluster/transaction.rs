@@ -136,8 +136,7 @@ impl Pinned<'_> {
         self.check(batch, pipeline.is_atomic(), wait)?;
         if !pipeline.is_atomic() {
             let roots = self.exchange(batch, wait, &mut frame)?;
-            let ran = batch.commands().iter().any(|command| !command.spec.read_only);
-            return pipeline.finish(frame, roots).map_err(|error| error.after_running(ran));
+            return pipeline.finish(frame, roots);
         } else if !self.asking {
             return self.conn.finish_pipeline(pipeline, wait);
         }
@@ -154,10 +153,7 @@ impl Pinned<'_> {
         if !is_first && failure.is_redirect() && failure.code() == Some("ASK") {
             self.failure.get_or_insert_with(mid_migration);
             return Err(mid_migration());
-        } else if failure.is_redirect()
-            || failure.is_passing_refusal()
-            || failure.is_connection_failure()
-        {
+        } else if failure.is_redirect() || failure.is_refusal() || failure.is_connection_failure() {
             self.failure.get_or_insert_with(|| failure.clone());
         }
         Ok(())

@@ -19,7 +19,7 @@ pub(crate) use stream::RespStream;
 
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies, trace};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes, Reply};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::Options;
 use crate::wait::{Cancel, Limits, Wait, Watch};
 use session::Session;
@@ -125,17 +125,20 @@ impl Conn {
         if self.error().is_some() && self.pending() == 0 {
             return Ok(());
         }
-        let in_doubt = self.error().is_some_and(Error::outcome_unknown);
-        let drained = self
-            .drain(&Limits::NONE)
-            .map_err(|error| if in_doubt { error.with_outcome_unknown(true) } else { error });
+        let progress = Progress::unanswered(self.error().is_some_and(Error::outcome_unknown));
+        let drained = self.drain(&Limits::NONE).map_err(|error| error.reached(progress));
         self.abandon();
         drained.map_err(|error| error.on(&self.options.address))
     }
 
     /// Closes without flushing.
     pub(crate) fn abandon(&mut self) {
-        self.stream.fail(Error::new(ErrorKind::Closed, "the connection was given up"));
+        self.fail(Error::new(ErrorKind::Closed, "the connection was given up"));
+    }
+
+    /// Closes without flushing, and adds to `why` whether an unanswered command has left.
+    pub(crate) fn fail(&mut self, why: Error) -> Error {
+        self.stream.fail(why)
     }
 
     /// Checks that a call can begin, and starts its clock.
@@ -225,7 +228,7 @@ impl Conn {
         received.map_err(|error| match self.stream.failure() {
             Some(failure) if self.session.give_up_next().is_some() => failure.clone(),
             // The command is still pending, and may have left.
-            None if owed => error.with_outcome_unknown(true),
+            None if owed => error.reached(Progress::Unknown),
             _ => error,
         })
     }
@@ -271,7 +274,7 @@ impl Dispatch for Conn {
         });
         match earlier_error.inspect_err(|_| self.session.give_up_all())? {
             None => Ok(&mut self.frame),
-            Some(error) => Err(error),
+            Some(error) => Err(error.reached(Progress::Ran)),
         }
     }
 

@@ -8,7 +8,7 @@ use std::{fmt, mem, thread};
 use super::session::Session;
 use super::{Conn, RespStream, reuse};
 use crate::codec::{Args, FromReply, Kind, Reply};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::Options;
 use crate::wait::{Limits, lock};
 
@@ -198,7 +198,7 @@ impl ReceiveHalf {
             let mut session = lock(&self.shared.session);
             let owed =
                 if self.conn.error().is_some() { session.give_up_next() } else { session.next() };
-            error.with_outcome_unknown(owed.is_some())
+            error.before_request().reached(Progress::unanswered(owed.is_some()))
         });
         received
             .and_then(|()| self.conn.frame.consume(read))

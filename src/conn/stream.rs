@@ -7,7 +7,7 @@ use crate::catalog::Command;
 use crate::codec::{
     Args, BufferUsage, Frame, Large, Parser, Pushes, Words, write_command, write_command_streaming,
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::transport::{TimedTransport, Transport};
 use crate::wait::{Wait, Waker, Watch};
 
@@ -77,7 +77,7 @@ impl RespStream {
     pub fn split_writer(&mut self) -> Result<Self> {
         let transport = self.transport().split_writer().map_err(|error| match error.kind() {
             io::ErrorKind::Unsupported => Error::wrap(ErrorKind::Config, error.into()),
-            _ => error.into(),
+            _ => Error::from(error).of_connection(),
         })?;
         let mut writer = Self::over(transport, 0, 0);
         (self.is_half, writer.is_half) = (true, true);
@@ -148,13 +148,13 @@ impl RespStream {
     #[cold]
     pub fn fail(&mut self, error: Error) -> Error {
         self.busy = false;
-        let in_doubt = self.transport().written() > self.settled;
+        let progress = Progress::unanswered(self.transport().written() > self.settled);
         if self.is_half {
             self.interrupter().inspect(|interrupt| interrupt());
         }
         self.transport().close();
         self.parser = Parser::new(0);
-        self.failure.get_or_insert(error.with_outcome_unknown(in_doubt)).clone()
+        self.failure.get_or_insert(error.of_connection().reached(progress)).clone()
     }
 
     /// Notes that everything written so far has been answered.

@@ -82,8 +82,7 @@ impl MuxConn {
             Ok::<_, Error>((received, refusal))
         };
         if !self.shared.may_multi.load(Ordering::Relaxed)
-            && let (_, Some(refusal)) =
-                run(b"", 0).map_err(|error| error.with_outcome_unknown(false))?
+            && let (_, Some(refusal)) = run(b"", 0).map_err(Error::before_request)?
         {
             return Err(Error::from(refusal).during("MULTI"));
         }

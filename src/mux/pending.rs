@@ -7,7 +7,7 @@ use std::thread::Thread;
 use std::time::Instant;
 
 use crate::codec::Frame;
-use crate::error::Error;
+use crate::error::{Error, Progress};
 use crate::wait::lock;
 
 /// How many writes may await their replies. Calls that come meanwhile go out together in the
@@ -161,7 +161,7 @@ impl PendingCalls {
 
     pub fn turn_queued_away(&mut self, why: &Error) {
         self.queued_bytes = Vec::new();
-        let outcome = || Outcome::Unsent(why.clone().with_outcome_unknown(false));
+        let outcome = || Outcome::Unsent(why.clone());
         self.queued
             .drain(..)
             .filter_map(|call| Call::conclude(call.caller, outcome()))
@@ -169,7 +169,7 @@ impl PendingCalls {
     }
 
     pub fn fail_sent(&mut self, why: &Error) {
-        let outcome = || Outcome::Failed(why.clone().with_outcome_unknown(true));
+        let outcome = || Outcome::Failed(why.clone().reached(Progress::Unknown));
         self.sent
             .drain(..)
             .filter_map(|call| Call::conclude(call.caller, outcome()))

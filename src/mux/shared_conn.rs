@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::pending::{Call, Mailbox, Outcome, PendingCalls, RawReplies};
 use crate::codec::{BufferUsage, Pushes};
 use crate::conn::{Conn, RespStream};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::wait::{Wait, Waker, lock};
 
 pub(super) struct SharedConn {
@@ -92,7 +92,9 @@ impl SharedConn {
             let remaining = match wait.remaining() {
                 Ok(remaining) => remaining,
                 Err(error) => {
-                    break Outcome::Failed(error.with_outcome_unknown(state.calls.leave(mailbox)));
+                    break Outcome::Failed(
+                        error.reached(Progress::unanswered(state.calls.leave(mailbox))),
+                    );
                 }
             };
             if let Some(writer) = state.take_writer() {
@@ -121,7 +123,7 @@ impl SharedConn {
         let is_overdue = |since| wait.started().saturating_duration_since(since) >= self.patience;
         if state.calls.is_idle() {
             if let Some(Err(why)) = state.reader.as_mut().map(|reader| reader.check_idle(wait)) {
-                self.turn_away(state, why);
+                self.turn_away(state, why.of_connection());
             }
         } else if state.calls.silent_since().is_some_and(is_overdue)
             && !state
@@ -195,6 +197,7 @@ impl SharedConn {
 
     #[cold]
     fn fail(&self, state: &mut State, why: Error) {
+        let why = why.of_connection();
         state.calls.fail_sent(&why);
         self.turn_away(state, why);
     }
@@ -202,7 +205,7 @@ impl SharedConn {
     #[cold]
     fn turn_away(&self, state: &mut State, why: Error) {
         state.calls.turn_queued_away(&why);
-        state.retired.get_or_insert(why.with_outcome_unknown(false));
+        state.retired.get_or_insert(why);
         // A caller that now has its outcome may still be in a read or a write.
         if state.calls.first_waiter().is_none() {
             self.interrupter.iter().for_each(|interrupt| interrupt());

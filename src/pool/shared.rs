@@ -20,6 +20,7 @@ use crate::wait::{Limits, lock};
 pub(super) struct Shared {
     pub connector: Arc<dyn Connector>,
     pub settings: PoolSettings,
+    pub closed: std::sync::OnceLock<Error>,
     state: Mutex<State>,
 }
 
@@ -69,7 +70,7 @@ impl Shared {
             last_dial_failure: None,
             stats: PoolStats::default(),
         };
-        Self { connector, settings, state: Mutex::new(state) }
+        Self { connector, settings, closed: Default::default(), state: Mutex::new(state) }
     }
 
     #[inline]
@@ -241,10 +242,13 @@ impl Shared {
 
     /// Dials a connection and has `on_connect` set it up.
     pub fn connect(&self, limits: &Limits) -> Result<Conn> {
-        let mut conn = self.connector.dial(limits)?;
+        let dialed = self.connector.dial(limits).and_then(|conn| self.set_up(conn, limits));
+        dialed.map_err(|error| error.of_connection().before_request())
+    }
+
+    fn set_up(&self, mut conn: Conn, limits: &Limits) -> Result<Conn> {
         if let Some(set_up) = &self.settings.on_connect {
-            conn.under(limits, |conn| set_up(conn))
-                .map_err(|error| error.with_outcome_unknown(false))?;
+            conn.under(limits, |conn| set_up(conn))?;
             conn.adopt_settings();
             conn.tidy().map_err(|_| {
                 conn.error().cloned().unwrap_or_else(|| {
@@ -293,7 +297,7 @@ impl Shared {
     }
 
     pub fn closed(&self) -> Error {
-        Error::new(ErrorKind::Closed, "the pool is closed").on(self.connector.options().address())
+        self.closed.get().cloned().expect("the reason is set first")
     }
 
     fn shortage(&self, state: &State, kind: ErrorKind, what: String) -> Error {

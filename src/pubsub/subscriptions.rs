@@ -247,7 +247,7 @@ impl Subscriptions {
                 }
             }
             (Request::Subscribe(topic), Err(refusal))
-                if refusal.is_passing_refusal() || refusal.is_redirect() =>
+                if refusal.is_refusal() || refusal.is_redirect() =>
             {
                 self.displace(topic);
                 self.back_off(refusal);

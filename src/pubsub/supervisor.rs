@@ -8,7 +8,7 @@ use super::subscriptions::{ConnId, Job, Subscriptions};
 use super::topic::{Family, Incoming, Request, Topic};
 use crate::address::Address;
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::wait::{Cancel, Limits, lock, nap};
 
@@ -51,7 +51,7 @@ impl Shared {
 
     pub fn close(&self, why: &str) {
         self.change(|subscriptions| {
-            subscriptions.close(Error::new(ErrorKind::Closed, why).on(self.options.address()))
+            subscriptions.close(Error::closed(why).on(self.options.address()))
         });
         self.closing.cancel();
     }
@@ -203,9 +203,7 @@ fn listen(shared: &Shared, id: ConnId, mut receiver: ReceiveHalf, limits: &Limit
             }
             Ok(answer) => shared.change(|subscriptions| subscriptions.receive(id, answer)),
             Err(error) => {
-                return shared.change(|subscriptions| {
-                    subscriptions.lose(id, error.with_outcome_unknown(false))
-                });
+                return shared.change(|subscriptions| subscriptions.lose(id, error));
             }
         }
     }

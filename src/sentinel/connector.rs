@@ -67,8 +67,7 @@ impl Connector for RoleConnector {
             let during_term = wait.for_rest().and(&Limits::cancel(&term.ended)).start(None);
             let dialed = self.dial_in(&term, &during_term);
             if !term.ended.is_cancelled() {
-                let mut conn = dialed
-                    .map_err(|error| error.on(&self.options.address).with_outcome_unknown(false))?;
+                let mut conn = dialed.map_err(|error| error.on(&self.options.address))?;
                 conn.retire_on(&term.ended);
                 return Ok(conn);
             }

@@ -2,7 +2,7 @@
 
 use super::Source;
 use crate::client::{AnyClient, Retry, Tally};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Progress, Result};
 
 impl Retry {
     /// Runs `work` on a connection from `source`, and again on another if the command that failed
@@ -38,7 +38,6 @@ impl Retry {
         loop {
             let mut wrote = false;
             let outcome = match source.get() {
-                Err(error) if error.kind() == ErrorKind::Closed => return Err(error),
                 Err(error) => Err(error),
                 Ok(mut conn) => work(&mut AnyClient::new(
                     &mut Tally { client: &mut conn, wrote: &mut wrote },
@@ -49,19 +48,15 @@ impl Retry {
             failures += 1;
             let is_safe = idempotent || !(wrote || error.outcome_unknown());
             let interrupted = |over: Error| {
-                over.with_outcome_unknown(wrote || error.outcome_unknown()).caused_by(error.clone())
+                over.reached(Progress::unanswered(wrote || error.outcome_unknown()))
+                    .caused_by(error.clone())
             };
             if !(is_safe
-                && may_pass(error)
+                && error.may_pass()
                 && self.pause(failures, &self.limits.for_pause()).map_err(interrupted)?)
             {
                 return outcome;
             }
         }
     }
-}
-
-fn may_pass(error: &Error) -> bool {
-    let is_shortage = matches!(error.kind(), ErrorKind::PoolExhausted | ErrorKind::PoolTimeout);
-    is_shortage || error.is_connection_failure() || error.is_passing_refusal()
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use super::{Pipeline, Slot};
+use crate::catalog::Spread;
 use crate::codec::{Frame, FromReply, Kind};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Progress, Result};
 
 /// The replies to one run of a [`Pipeline`], ready to be converted.
 pub struct Replies {
@@ -62,7 +63,7 @@ impl Pipeline {
         }
         if !self.allows_errors {
             self.require_success(&frame, &roots)
-                .map_err(|error| error.after_running(self.atomic))?;
+                .map_err(|error| error.reached(Progress::answered(self.has_run(&frame, &roots))))?;
         }
         if !self.unsent.is_empty() {
             let mut sent = std::mem::take(&mut roots).into_iter();
@@ -74,6 +75,18 @@ impl Pipeline {
             roots.extend(sent);
         }
         Ok(Replies { pipeline: self.id, frame, roots })
+    }
+
+    /// Whether a transaction has run, or else whether any write may have, among failed commands.
+    fn has_run(&self, frame: &Frame, roots: &[usize]) -> bool {
+        let mut answered = self.batch.commands().iter().map(|command| command.spec).zip(roots);
+        self.atomic
+            || answered.any(|(spec, &root)| {
+                // In a cluster, one node can refuse a command that another has run its part of.
+                let is_refused = spec.spread == Spread::No
+                    && frame.error(root).is_some_and(|reply| !spec.failure(reply).may_have_run());
+                !spec.read_only && !is_refused
+            })
     }
 
     fn require_success(&self, frame: &Frame, roots: &[usize]) -> Result<()> {
@@ -88,13 +101,13 @@ impl Pipeline {
     fn open_transaction(&self, frame: &Frame, roots: &[usize]) -> Result<Vec<usize>> {
         let malformed = || {
             Error::new(ErrorKind::Protocol, "EXEC did not get one reply for each command")
-                .with_outcome_unknown(true)
+                .reached(Progress::Unknown)
         };
         let &[multi, ref queued @ .., exec] = roots else { return Err(malformed()) };
         if let Some(error) = frame.error(multi) {
             let error =
                 Error::from(error).within("no transaction began, so its commands ran one by one");
-            return Err(error.during("MULTI").with_outcome_unknown(true));
+            return Err(error.during("MULTI").reached(Progress::Unknown));
         }
         self.require_success(frame, queued)?;
         match frame.kind(exec) {

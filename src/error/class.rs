@@ -1,0 +1,140 @@
+//! Whether an error may pass, and how far its request got. Every retry decides from these two.
+
+use super::{Error, ErrorKind, ServerError};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Class {
+    /// The way to the server failed.
+    Connection,
+    /// The pool had no connection to spare.
+    Shortage,
+    /// The server turned the command down for a reason that passes.
+    Refusal,
+    /// A cluster node says that another has the key.
+    Redirect,
+    /// Trying again would not help.
+    Final,
+}
+
+impl Class {
+    pub fn of(kind: ErrorKind) -> Self {
+        use ErrorKind::{Closed, Io, PoolExhausted, PoolTimeout, Timeout, Tls, Unavailable};
+        match kind {
+            Io | Tls | Timeout | Closed | Unavailable => Self::Connection,
+            PoolExhausted | PoolTimeout => Self::Shortage,
+            _ => Self::Final,
+        }
+    }
+
+    pub fn of_reply(reply: &ServerError) -> Self {
+        match reply.code() {
+            "MOVED" | "ASK" => Self::Redirect,
+            "LOADING" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "BUSY" => {
+                Self::Refusal
+            }
+            _ => Self::Final,
+        }
+    }
+}
+
+/// How far a request got, from the safest to send again to the least safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Progress {
+    /// It never left, or nothing shows that it ran before the server refused it.
+    NotRun,
+    /// It ran, wholly or in part, whatever the error's code suggests.
+    Ran,
+    /// It left, and its reply did not come.
+    Unknown,
+}
+
+impl Progress {
+    /// That of a request that has no reply.
+    pub fn unanswered(has_left: bool) -> Self {
+        if has_left { Self::Unknown } else { Self::NotRun }
+    }
+
+    /// That of a request that has its reply.
+    pub fn answered(has_run: bool) -> Self {
+        if has_run { Self::Ran } else { Self::NotRun }
+    }
+}
+
+impl Error {
+    /// Whether the command left and no reply came, so that it may or may not have run.
+    pub fn outcome_unknown(&self) -> bool {
+        self.0.progress == Progress::Unknown
+    }
+
+    /// Whether the failure may pass, so that the same call could work later: a
+    /// [connection failure](Self::is_connection_failure), a full pool, or a server that refuses
+    /// for now, as with `LOADING` or `READONLY`.
+    ///
+    /// That does not make a write safe to send again: ask
+    /// [`outcome_unknown`](Self::outcome_unknown) too. A refusal does not count if the script or
+    /// the pipeline that it ends may have written before it.
+    ///
+    /// ```
+    /// # use redial::prelude::*;
+    /// # let port = testbed::Port::reserve();
+    /// # let unreachable = Options::tcp("127.0.0.1", port.number());
+    /// let pool = Pool::new(unreachable)?;
+    /// assert!(pool.get().unwrap_err().is_transient());
+    /// pool.close();
+    /// assert!(!pool.get().unwrap_err().is_transient());
+    /// # Ok::<(), redial::Error>(())
+    /// ```
+    pub fn is_transient(&self) -> bool {
+        self.may_pass() && self.0.progress != Progress::Ran
+    }
+
+    /// Whether a server could not be reached, hung up or did not answer in time.
+    ///
+    /// It is false for a client that you have closed, and for an `io::Error` of your own that `?`
+    /// has converted.
+    pub fn is_connection_failure(&self) -> bool {
+        self.0.class == Class::Connection
+    }
+
+    /// As [`is_transient`](Self::is_transient), whatever has run.
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(self.0.class, Class::Connection | Class::Shortage | Class::Refusal)
+    }
+
+    /// Whether the server turned the request down, without running it, for a reason that passes.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.0.class == Class::Refusal && self.0.progress != Progress::Ran
+    }
+
+    /// Whether the request has not run because it belongs on another node.
+    pub(crate) fn is_redirect(&self) -> bool {
+        self.0.class == Class::Redirect && self.0.progress != Progress::Ran
+    }
+
+    /// An ordinary error reply counts, as a command can fail halfway.
+    pub(crate) fn may_have_run(&self) -> bool {
+        self.0.progress != Progress::NotRun
+            || (self.0.server.is_some() && self.0.class == Class::Final)
+    }
+
+    /// Notes that the request got at least this far.
+    pub(crate) fn reached(self, progress: Progress) -> Self {
+        self.edit(|detail| detail.progress = detail.progress.max(progress))
+    }
+
+    /// For a failure on the way to the caller's request, such as in a dial: what may have run was
+    /// not that request.
+    pub(crate) fn before_request(self) -> Self {
+        self.edit(|detail| detail.progress = Progress::NotRun)
+    }
+
+    /// Notes that an I/O error came from a connection to a server.
+    pub(crate) fn of_connection(self) -> Self {
+        match self.kind() {
+            ErrorKind::Io | ErrorKind::Timeout => {
+                self.edit(|detail| detail.class = Class::Connection)
+            }
+            _ => self,
+        }
+    }
+}
