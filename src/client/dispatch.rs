@@ -7,10 +7,10 @@ use crate::options::Options;
 use crate::wait::Limits;
 
 /// Work that needs one connection to itself. It may be run again from the start.
-pub type Exclusive<'a> = &'a mut dyn FnMut(&mut dyn Dispatch, &Limits) -> Result<()>;
+pub(crate) type Exclusive<'a> = &'a mut dyn FnMut(&mut dyn Dispatch, &Limits) -> Result<()>;
 
 /// Carries commands to a server. It is not generic, so the typed commands add little code.
-pub trait Dispatch {
+pub(crate) trait Dispatch {
     /// Runs one command. Its reply, which may be an error reply, is the frame's latest.
     fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame>;
 
@@ -24,7 +24,7 @@ pub trait Dispatch {
         work: Exclusive<'_>,
     ) -> Result<()>;
 
-    fn dial_options(&self) -> &Options;
+    fn options(&self) -> &Options;
 
     /// Whether the next call will be queued in a `MULTI`, or will take along the replies to
     /// earlier `send`s. Its error then says nothing about whether it ran.
@@ -68,9 +68,9 @@ macro_rules! forward_dispatch {
                 $inner.dispatch_exclusive(keys, $passed, work)
             }
 
-            fn dial_options(&self) -> &$crate::options::Options {
+            fn options(&self) -> &$crate::options::Options {
                 let $this = self;
-                $inner.dial_options()
+                $inner.options()
             }
 
             fn is_entangled(&self) -> bool {

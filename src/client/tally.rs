@@ -52,8 +52,8 @@ impl Dispatch for Tally<'_> {
         })
     }
 
-    fn dial_options(&self) -> &Options {
-        self.client.dial_options()
+    fn options(&self) -> &Options {
+        self.client.options()
     }
 
     fn is_entangled(&self) -> bool {

@@ -140,8 +140,8 @@ impl Dispatch for Watching<'_> {
         Err(nested())
     }
 
-    fn dial_options(&self) -> &Options {
-        self.client.dial_options()
+    fn options(&self) -> &Options {
+        self.client.options()
     }
 }
 

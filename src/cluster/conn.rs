@@ -89,7 +89,7 @@ impl Dispatch for ClusterConn {
         })
     }
 
-    fn dial_options(&self) -> &Options {
+    fn options(&self) -> &Options {
         &self.nodes.options
     }
 }

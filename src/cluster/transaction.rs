@@ -162,13 +162,13 @@ impl Pinned<'_> {
 
 impl Dispatch for Pinned<'_> {
     fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
-        let called = self.call(name, args, &limits.begin(self.dial_options().timeout)?);
+        let called = self.call(name, args, &limits.begin(self.options().timeout)?);
         self.conclude(called.as_ref().map_or_else(Some, Option::as_ref))?;
         called.map(|_| &mut self.frame)
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
-        let replies = self.run(pipeline, &limits.begin(self.dial_options().timeout)?);
+        let replies = self.run(pipeline, &limits.begin(self.options().timeout)?);
         self.conclude(replies.as_ref().err()).and(replies)
     }
 
@@ -181,7 +181,7 @@ impl Dispatch for Pinned<'_> {
         work(self, limits)
     }
 
-    fn dial_options(&self) -> &Options {
-        self.conn.dial_options()
+    fn options(&self) -> &Options {
+        self.conn.options()
     }
 }

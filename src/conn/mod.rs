@@ -292,7 +292,7 @@ impl Dispatch for Conn {
     }
 
     #[inline]
-    fn dial_options(&self) -> &Options {
+    fn options(&self) -> &Options {
         &self.options
     }
 

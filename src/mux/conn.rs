@@ -39,7 +39,7 @@ impl MuxConn {
     }
 
     fn start(&self, limits: &Limits) -> Result<Wait> {
-        limits.begin(self.dial_options().timeout)
+        limits.begin(self.options().timeout)
     }
 
     fn exchange(
@@ -145,15 +145,13 @@ impl Dispatch for MuxConn {
     }
 
     #[inline]
-    fn dial_options(&self) -> &Options {
+    fn options(&self) -> &Options {
         self.shared.pool.options()
     }
 }
 
 impl fmt::Debug for MuxConn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MuxConn")
-            .field("address", self.dial_options().address())
-            .finish_non_exhaustive()
+        f.debug_struct("MuxConn").field("address", self.options().address()).finish_non_exhaustive()
     }
 }

@@ -116,7 +116,7 @@ impl Watcher {
 impl Route for Watcher {
     fn dial(&self, _: &Node, limits: &Limits) -> Result<Conn> {
         let conn = self.sentinels.dial(&self.wait(limits))?;
-        *lock(&self.listening_to) = Some(conn.dial_options().address().clone());
+        *lock(&self.listening_to) = Some(conn.options().address().clone());
         Ok(conn)
     }
 

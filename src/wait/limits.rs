@@ -16,7 +16,7 @@ const ONE_OF_SEVERAL: Duration = Duration::from_secs(1);
 
 /// What a scoped view asks of the calls through it.
 #[derive(Clone, Debug, Default)]
-pub struct Limits {
+pub(crate) struct Limits {
     /// Replaces the connection's own timeout.
     timeout: Option<Option<Duration>>,
     deadline: Option<Instant>,
@@ -24,22 +24,22 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub(crate) const NONE: Self = Self { timeout: None, deadline: None, cancels: None };
+    pub const NONE: Self = Self { timeout: None, deadline: None, cancels: None };
 
-    pub(crate) fn timeout(limit: Option<Duration>) -> Self {
+    pub fn timeout(limit: Option<Duration>) -> Self {
         Self { timeout: Some(limit), ..Self::NONE }
     }
 
-    pub(crate) fn deadline(at: Option<Instant>) -> Self {
+    pub fn deadline(at: Option<Instant>) -> Self {
         Self { deadline: at, ..Self::NONE }
     }
 
-    pub(crate) fn cancel(cancel: &Cancel) -> Self {
+    pub fn cancel(cancel: &Cancel) -> Self {
         Self { cancels: Some(Arc::new([cancel.clone()])), ..Self::NONE }
     }
 
     /// Both sets of limits at once. Of two timeouts, the one in `later` counts.
-    pub(crate) fn and(&self, later: &Self) -> Self {
+    pub fn and(&self, later: &Self) -> Self {
         Self {
             timeout: later.timeout.or(self.timeout),
             deadline: earliest(self.deadline, later.deadline),
@@ -51,20 +51,20 @@ impl Limits {
     }
 
     /// A wait between calls, which only a deadline or a cancellation ends.
-    pub(crate) fn for_pause(&self) -> Wait {
+    pub fn for_pause(&self) -> Wait {
         self.and(&Self::timeout(None)).start(None)
     }
 
     /// As [`start`](Self::start), but fails if there is no time at all.
     #[inline]
-    pub(crate) fn begin(&self, timeout: Option<Duration>) -> Result<Wait> {
+    pub fn begin(&self, timeout: Option<Duration>) -> Result<Wait> {
         let wait = self.start(timeout);
         wait.remaining_at(wait.started).map(|_| wait)
     }
 
     /// Starts the clock. `timeout` counts unless these limits replace it.
     #[inline]
-    pub(crate) fn start(&self, timeout: Option<Duration>) -> Wait {
+    pub fn start(&self, timeout: Option<Duration>) -> Wait {
         let started = Instant::now();
         Wait {
             started,

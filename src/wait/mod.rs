@@ -9,7 +9,6 @@ mod single_flight;
 pub(crate) use backoff::Backoff;
 pub use cancel::Cancel;
 pub(crate) use cancel::{Waker, Watch};
-pub use limits::Limits;
-pub(crate) use limits::Wait;
+pub(crate) use limits::{Limits, Wait};
 pub(crate) use locks::{lock, nap};
 pub(crate) use single_flight::SingleFlight;

@@ -227,3 +227,19 @@ fn ending_a_split_connection_loses_no_command() {
         }
     });
 }
+
+#[test]
+fn a_users_extension_trait_may_use_the_names_of_private_methods() {
+    trait Mine: Client {
+        fn options(&self) -> u8 {
+            7
+        }
+    }
+    impl<C: Client> Mine for C {}
+    fn through_a_bound(conn: &impl Client) -> u8 {
+        conn.options()
+    }
+
+    let server = Server::start();
+    assert_eq!(through_a_bound(&redial::dial(server.url()).unwrap()), 7);
+}

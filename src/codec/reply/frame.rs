@@ -77,7 +77,7 @@ pub(super) struct Mark {
 
 /// One or more whole replies.
 #[derive(Debug, Default)]
-pub struct Frame {
+pub(crate) struct Frame {
     pub(super) nodes: Vec<Node>,
     pub(super) bytes: Vec<u8>,
     pub(super) large: Vec<LargeString>,

@@ -10,8 +10,7 @@ mod value;
 mod view;
 
 pub use convert::FromReply;
-pub use frame::Frame;
-pub(crate) use frame::Kind;
+pub(crate) use frame::{Frame, Kind};
 pub(crate) use parser::{Parser, Pushes};
 pub use value::Value;
 pub use view::{Elements, Reply};
