@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::table::UNKNOWN;
 use super::{Command, Spec};
-use crate::codec::{Args, BufferUsage, Large, Words, write_command};
+use crate::codec::{ALWAYS_KEPT, Args, Large, Words, write_command};
 use crate::error::Result;
 
 pub(crate) static MULTI: LazyLock<Batch> = LazyLock::new(|| Batch::bare("MULTI"));
@@ -20,16 +20,17 @@ pub(crate) static ASKING: LazyLock<Batch> = LazyLock::new(|| {
 });
 
 /// Encoded commands, back to back.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Batch {
     /// A `push` that failed or panicked leaves bytes past the last end.
     bytes: Vec<u8>,
     ends: Vec<usize>,
     commands: Vec<Command>,
-    usage: BufferUsage,
 }
 
 impl Batch {
+    pub const EMPTY: Self = Self { bytes: Vec::new(), ends: Vec::new(), commands: Vec::new() };
+
     /// One command of our own, without arguments.
     pub fn bare(name: &'static str) -> Self {
         let mut batch = Self::default();
@@ -40,13 +41,30 @@ impl Batch {
     /// Adds a command that gets exactly one reply, or nothing if that fails.
     #[inline(always)]
     pub fn push(&mut self, name: &str, args: &(impl Args + ?Sized)) -> Result<Command> {
+        let command = self.encode(name, args, Large::Copy)?.0.require_one_reply()?;
+        self.accept(command);
+        Ok(command)
+    }
+
+    /// Encodes a command past the last end, and tells whether it skipped a large argument.
+    #[inline(always)]
+    pub(super) fn encode(
+        &mut self,
+        name: &str,
+        args: &(impl Args + ?Sized),
+        large: Large,
+    ) -> Result<(Command, bool)> {
         let start = self.end();
         self.bytes.truncate(start);
-        write_command(&mut self.bytes, name, args, Large::Copy)?;
-        let command = Command::identify(name, &self.bytes[start..])?.require_one_reply()?;
+        let skipped = write_command(&mut self.bytes, name, args, large)?;
+        Ok((Command::identify(name, &self.bytes[start..])?, skipped))
+    }
+
+    /// Makes the command that was just encoded a part of the batch.
+    #[inline(always)]
+    pub(super) fn accept(&mut self, command: Command) {
         self.ends.push(self.bytes.len());
         self.commands.push(command);
-        Ok(command)
     }
 
     #[inline]
@@ -92,13 +110,6 @@ impl Batch {
         copy.push(name, &args).map(|_| copy)
     }
 
-    /// Makes one command the whole batch.
-    #[inline]
-    pub fn set(&mut self, name: &str, args: &dyn Args) -> Result<Command> {
-        self.recycle();
-        self.push(name, args)
-    }
-
     /// Empties the batch and keeps all of its memory.
     pub fn clear(&mut self) {
         self.bytes.clear();
@@ -106,9 +117,9 @@ impl Batch {
         self.commands.clear();
     }
 
-    /// Empties the batch and keeps a modest amount of memory.
-    pub fn recycle(&mut self) {
-        self.usage.clear(&mut self.bytes);
-        self.clear();
+    /// Whether its memory is little enough for every thread to keep as much.
+    #[inline]
+    pub fn is_small(&self) -> bool {
+        self.bytes.capacity() <= ALWAYS_KEPT
     }
 }

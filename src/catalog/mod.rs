@@ -3,6 +3,7 @@
 
 mod batch;
 mod block_time;
+mod request;
 mod spec;
 mod table;
 #[cfg(test)]
@@ -12,16 +13,11 @@ use std::time::Duration;
 
 pub(crate) use batch::{ASKING, Batch, EXEC, MULTI};
 pub(crate) use block_time::SHORTEST_BLOCK_MILLIS;
+pub(crate) use request::Request;
 pub(crate) use spec::{Effect, Keys, Merge, Spec, Spread};
 
 use crate::codec::Words;
 use crate::error::{Error, Result};
-
-/// What the name alone says about a command. A subcommand may do less.
-#[inline]
-pub(crate) fn spec_by_name(name: &str) -> &'static Spec {
-    table::find(name.as_bytes(), None).unwrap_or(&table::UNKNOWN)
-}
 
 /// What matters about one command once it has been encoded.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +30,7 @@ pub(crate) struct Command {
 impl Command {
     /// Looks up the command that is called `name` and is encoded as `encoded`.
     #[inline(always)]
-    pub fn identify(name: &str, encoded: &[u8]) -> Result<Self> {
+    fn identify(name: &str, encoded: &[u8]) -> Result<Self> {
         match table::find(name.as_bytes(), None) {
             Some(spec) if spec.is_simple() => Ok(Self { spec, block_millis: 0 }),
             found => Self::identify_closely(found, name, encoded),

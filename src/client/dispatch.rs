@@ -1,7 +1,8 @@
 //! What each kind of client implements, and what seals [`Client`](super::Client).
 
+use crate::catalog::Request;
 use crate::client::{Pipeline, Replies};
-use crate::codec::{ArgList, Args, Frame};
+use crate::codec::{ArgList, Frame};
 use crate::error::Result;
 use crate::options::Options;
 use crate::wait::Limits;
@@ -11,8 +12,8 @@ pub(crate) type Exclusive<'a> = &'a mut dyn FnMut(&mut dyn Dispatch, &Limits) ->
 
 /// Carries commands to a server. It is not generic, so the typed commands add little code.
 pub(crate) trait Dispatch {
-    /// Runs one command. Its reply, which may be an error reply, is the frame's latest.
-    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame>;
+    /// Runs a command that gets one reply. That reply, which may be an error reply, is the frame's latest.
+    fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame>;
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies>;
 
@@ -41,12 +42,11 @@ macro_rules! forward_dispatch {
             #[inline]
             fn dispatch(
                 &mut self,
-                name: &str,
-                args: &dyn $crate::codec::Args,
+                request: &$crate::catalog::Request<'_>,
                 $limits: &$crate::wait::Limits,
             ) -> $crate::error::Result<&mut $crate::codec::Frame> {
                 let $this = self;
-                $inner.dispatch(name, args, $passed)
+                $inner.dispatch(request, $passed)
             }
 
             fn dispatch_pipeline(

@@ -1,9 +1,9 @@
 //! Whether work can be run again from the start.
 
 use super::{Dispatch, Exclusive};
-use crate::catalog::{Effect, Spec, spec_by_name};
+use crate::catalog::{Effect, Request, Spec};
 use crate::client::{Pipeline, Replies};
-use crate::codec::{ArgList, Args, Frame};
+use crate::codec::{ArgList, Frame};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::wait::Limits;
@@ -19,9 +19,9 @@ fn writes(spec: &Spec) -> bool {
 }
 
 impl Dispatch for Tally<'_> {
-    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
-        let result = self.client.dispatch(name, args, limits);
-        let spec = spec_by_name(name);
+    fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
+        let result = self.client.dispatch(request, limits);
+        let spec = request.command.spec;
         *self.wrote |= writes(spec)
             && match &result {
                 // A hash that the server does not know is followed by the script itself.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::catalog::{Effect, Spec, spec_by_name};
+use crate::catalog::{Effect, Request, Spec};
 use crate::client::{AnyClient, Client, Dispatch, Exclusive, Pipeline, Replies, Retry};
 use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, ErrorKind, Result};
@@ -119,9 +119,9 @@ fn nested() -> Error {
 }
 
 impl Dispatch for Watching<'_> {
-    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
-        require_watch_kept(spec_by_name(name))?;
-        self.client.dispatch(name, args, limits)
+    fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
+        require_watch_kept(request.command.spec)?;
+        self.client.dispatch(request, limits)
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
@@ -149,7 +149,8 @@ impl Drop for Watching<'_> {
     fn drop(&mut self) {
         if !self.is_over {
             // If this fails, the connection is closed, which ends the watch too.
-            let _ = self.client.dispatch("UNWATCH", &(), &Limits::timeout(Some(UNWATCH_LIMIT)));
+            let limits = Limits::timeout(Some(UNWATCH_LIMIT));
+            let _ = AnyClient::new(self.client, &limits).call::<()>("UNWATCH", ());
         }
     }
 }

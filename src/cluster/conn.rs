@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::nodes::Nodes;
 use super::slot::slot_of;
 use super::{scatter, transaction};
-use crate::catalog::Batch;
+use crate::catalog::Request;
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
-use crate::codec::{ArgList, Args, Frame};
+use crate::codec::{ArgList, Frame};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::wait::{Limits, Wait};
@@ -17,13 +17,12 @@ use crate::wait::{Limits, Wait};
 /// connections for one call at a time, and stays usable after any error.
 pub struct ClusterConn {
     nodes: Arc<Nodes>,
-    command: Batch,
     frame: Frame,
 }
 
 impl ClusterConn {
     pub(super) fn new(nodes: Arc<Nodes>) -> Self {
-        Self { nodes, command: Batch::default(), frame: Frame::default() }
+        Self { nodes, frame: Frame::default() }
     }
 
     fn start(&self, limits: &Limits) -> Result<Wait> {
@@ -48,12 +47,11 @@ impl ClusterConn {
 impl Client for ClusterConn {}
 
 impl Dispatch for ClusterConn {
-    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
+    fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
-        self.command.set(name, args)?.spec.require_shareable()?;
+        request.command.spec.require_shareable()?;
         self.frame.clear();
-        let roots = scatter::run(&self.nodes, &self.command, wait, &mut self.frame);
-        self.command.recycle();
+        let roots = scatter::run(&self.nodes, &*request.batch()?, wait, &mut self.frame);
         let root = roots.inspect_err(|_| self.frame = Frame::default())?[0];
         self.frame.set_latest(root);
         Ok(&mut self.frame)

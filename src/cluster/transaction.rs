@@ -5,9 +5,9 @@ use std::mem;
 use super::keys::BatchKeys;
 use super::nodes::Nodes;
 use super::redirect::{Attempts, Target};
-use crate::catalog::{ASKING, Batch};
+use crate::catalog::{ASKING, Batch, Request};
 use crate::client::{Dispatch, Exclusive, Pipeline, Replies, Tally};
-use crate::codec::{ArgList, Args, Frame};
+use crate::codec::{ArgList, Frame};
 use crate::conn::Conn;
 use crate::error::{Error, Result, ServerError};
 use crate::options::Options;
@@ -122,13 +122,12 @@ impl Pinned<'_> {
     }
 
     /// Returns the error reply, if that is what the command gets.
-    fn call(&mut self, name: &str, args: &dyn Args, wait: &Wait) -> Result<Option<Error>> {
-        let (mut batch, mut frame) = (Batch::default(), Frame::default());
-        let command = batch.push(name, args)?;
+    fn call(&mut self, request: &Request<'_>, wait: &Wait) -> Result<Option<Error>> {
+        let (batch, mut frame) = (request.batch()?, Frame::default());
         self.check(&batch, false, wait)?;
         self.exchange(&batch, wait, &mut frame)?;
         self.frame = frame;
-        Ok(self.frame.error(self.frame.latest()).map(|reply| command.spec.failure(reply)))
+        Ok(self.frame.error(self.frame.latest()).map(|reply| request.command.spec.failure(reply)))
     }
 
     fn run(&mut self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
@@ -161,8 +160,8 @@ impl Pinned<'_> {
 }
 
 impl Dispatch for Pinned<'_> {
-    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
-        let called = self.call(name, args, &limits.begin(self.options().timeout)?);
+    fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
+        let called = self.call(request, &limits.begin(self.options().timeout)?);
         self.conclude(called.as_ref().map_or_else(Some, Option::as_ref))?;
         called.map(|_| &mut self.frame)
     }

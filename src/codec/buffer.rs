@@ -1,7 +1,7 @@
 //! When a reused buffer gives its memory back.
 
 /// A buffer up to this many bytes is always kept.
-const ALWAYS_KEPT: usize = 64 << 10;
+pub(crate) const ALWAYS_KEPT: usize = 64 << 10;
 /// A buffer past this many bytes is never kept.
 const NEVER_KEPT: usize = 4 << 20;
 /// One in between goes after this many small uses in a row. Freeing it after every use would

@@ -7,7 +7,7 @@ mod reply;
 mod structs;
 
 pub use args::*;
-pub(crate) use buffer::BufferUsage;
+pub(crate) use buffer::{ALWAYS_KEPT, BufferUsage};
 pub use reply::*;
 #[cfg(feature = "serde")]
 pub use structs::*;

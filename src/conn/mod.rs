@@ -17,6 +17,7 @@ pub(crate) use reuse::Unfit;
 pub use split::{ReceiveHalf, SendHalf};
 pub(crate) use stream::RespStream;
 
+use crate::catalog::Request;
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies, trace};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes, Reply};
 use crate::error::{Error, ErrorKind, Progress, Result};
@@ -68,10 +69,10 @@ impl Conn {
     pub fn send(&mut self, name: &str, args: impl Args) -> Result<()> {
         let span = trace::call(&self.options, name, &args);
         let sent = self.start(&Limits::NONE).and_then(|wait| {
-            let command = self.stream.encode(name, &args)?;
+            let request = Request::new(name, &args)?;
             self.guarded(&wait, |conn| {
-                conn.stream.write_encoded(name, &args)?;
-                conn.session.sent(command);
+                conn.stream.write_request(&request)?;
+                conn.session.sent(request.command);
                 Ok(())
             })
         });
@@ -260,13 +261,12 @@ fn retired() -> Error {
 impl Client for Conn {}
 
 impl Dispatch for Conn {
-    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
+    fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
         self.session.require_paired()?;
-        let command = self.stream.encode(name, args)?.require_one_reply()?;
         let earlier_error = self.guarded(&wait, |conn| {
-            conn.stream.write_encoded(name, args)?;
-            conn.session.sent(command);
+            conn.stream.write_request(request)?;
+            conn.session.sent(request.command);
             conn.stream.flush()?;
             let earlier_error = conn.read_pending(1)?;
             conn.read_next()?;

@@ -7,6 +7,7 @@ use std::{fmt, mem, thread};
 
 use super::session::Session;
 use super::{Conn, RespStream, reuse};
+use crate::catalog::Request;
 use crate::codec::{Args, FromReply, Kind, Reply};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::Options;
@@ -93,14 +94,12 @@ impl SendHalf {
         args: impl Args,
         limits: &Limits,
     ) -> Result<()> {
-        let sent =
-            self.stream.require_usable().and_then(|()| self.stream.encode(name, &args)).and_then(
-                |command| {
-                    // First, as the reply can come before a large write returns.
-                    lock(&self.shared.session).sent(command);
-                    self.guarded(limits, |stream| stream.write_encoded(name, &args))
-                },
-            );
+        let sent = self.stream.require_usable().and_then(|()| {
+            let request = Request::new(name, &args)?;
+            // First, as the reply can come before a large write returns.
+            lock(&self.shared.session).sent(request.command);
+            self.guarded(limits, |stream| stream.write_request(&request))
+        });
         sent.map_err(|error| error.during(name).on(&self.options.address))
     }
 

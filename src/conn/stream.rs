@@ -3,10 +3,8 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::time::Duration;
 
-use crate::catalog::Command;
-use crate::codec::{
-    Args, BufferUsage, Frame, Large, Parser, Pushes, Words, write_command, write_command_streaming,
-};
+use crate::catalog::Request;
+use crate::codec::{Frame, Parser, Pushes};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::transport::{TimedTransport, Transport};
 use crate::wait::{Wait, Waker, Watch};
@@ -28,10 +26,6 @@ impl Read for ReadThrough {
 pub(crate) struct RespStream {
     io: BufReader<ReadThrough>,
     parser: Parser,
-    /// The command that `encode` has prepared, and whether large arguments are missing from it.
-    encoded: Vec<u8>,
-    lacks_large: bool,
-    usage: BufferUsage,
     /// How many bytes had been written when nothing was last in doubt.
     settled: u64,
     /// Set while the stream is in use, so that it is still set after a panic.
@@ -53,9 +47,6 @@ impl RespStream {
                 ReadThrough(BufWriter::with_capacity(WRITE_BUFFER, transport)),
             ),
             parser: Parser::new(max_reply_bytes),
-            encoded: Vec::new(),
-            lacks_large: false,
-            usage: BufferUsage::default(),
             settled: 0,
             busy: false,
             is_half: false,
@@ -167,26 +158,9 @@ impl RespStream {
         self.transport().interrupter()
     }
 
-    /// Prepares a command for [`write_encoded`](Self::write_encoded), without touching the stream.
     #[inline]
-    pub fn encode(&mut self, name: &str, args: &dyn Args) -> Result<Command> {
-        self.encoded.clear();
-        self.lacks_large = write_command(&mut self.encoded, name, args, Large::Skip)?;
-        Command::identify(name, &self.encoded)
-    }
-
-    #[inline]
-    pub fn write_encoded(&mut self, name: &str, args: &dyn Args) -> Result<()> {
-        let writer = &mut self.io.get_mut().0;
-        if self.lacks_large {
-            let words = Words::new(&self.encoded).count();
-            self.encoded.clear();
-            write_command_streaming(&mut self.encoded, name, args, words, writer)?;
-        } else {
-            writer.write_all(&self.encoded)?;
-        }
-        self.usage.clear(&mut self.encoded);
-        Ok(())
+    pub fn write_request(&mut self, request: &Request<'_>) -> Result<()> {
+        request.write_to(self.writer())
     }
 
     #[inline]

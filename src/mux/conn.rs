@@ -7,9 +7,9 @@ use std::{fmt, mem};
 
 use super::Shared;
 use super::pending::{Call, Mailbox, Outcome, RawReplies};
-use crate::catalog::{Batch, EXEC, MULTI};
+use crate::catalog::{Batch, EXEC, MULTI, Request};
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
-use crate::codec::{ArgList, Args, Frame};
+use crate::codec::{ArgList, Frame};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::wait::{Limits, Wait, lock};
@@ -19,7 +19,7 @@ const MOST_CONNS: usize = 4;
 
 thread_local! {
     /// The buffers of this thread's last handle, as many callers take a new one for each call.
-    static SPARE: Cell<Option<(Batch, RawReplies)>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<RawReplies>> = const { Cell::new(None) };
 }
 
 /// What [`Mux::get`](crate::Mux::get) returns. It is a [`Client`], and stays usable after any
@@ -27,15 +27,14 @@ thread_local! {
 pub struct MuxConn {
     shared: Arc<Shared>,
     mailbox: Mailbox,
-    command: Batch,
     received: RawReplies,
 }
 
 impl MuxConn {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let spare = SPARE.try_with(Cell::take).ok().flatten();
-        let (command, received) = spare.unwrap_or_default();
-        Self { shared, mailbox: Mailbox::default(), command, received }
+        let received = spare.unwrap_or_default();
+        Self { shared, mailbox: Mailbox::default(), received }
     }
 
     fn start(&self, limits: &Limits) -> Result<Wait> {
@@ -93,30 +92,26 @@ impl MuxConn {
 impl Drop for MuxConn {
     fn drop(&mut self) {
         self.received.frame.clear();
-        self.command.recycle();
-        let _ = SPARE.try_with(|spare| {
-            spare.set(Some((mem::take(&mut self.command), mem::take(&mut self.received))))
-        });
+        let _ = SPARE.try_with(|spare| spare.set(Some(mem::take(&mut self.received))));
     }
 }
 
 impl Client for MuxConn {}
 
 impl Dispatch for MuxConn {
-    fn dispatch(&mut self, name: &str, args: &dyn Args, limits: &Limits) -> Result<&mut Frame> {
+    fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
-        let command = self.command.set(name, args)?;
-        command.spec.require_shareable()?;
+        request.command.spec.require_shareable()?;
+        let batch = request.batch()?;
         let mut received = mem::take(&mut self.received);
-        let result = if command.blocks() {
+        let result = if request.command.blocks() {
             received.frame.clear();
             let conn = self.shared.pool.get_under(&wait.for_step());
-            conn.and_then(|mut conn| conn.exchange(&self.command, &wait, &mut received.frame, drop))
+            conn.and_then(|mut conn| conn.exchange(&batch, &wait, &mut received.frame, drop))
                 .map(|()| received)
         } else {
-            self.exchange(&[self.command.bytes()], 1, &wait, received)
+            self.exchange(&[batch.bytes()], 1, &wait, received)
         };
-        self.command.recycle();
         self.received = result?;
         Ok(&mut self.received.frame)
     }

@@ -112,3 +112,22 @@ fn a_cancellation_ends_the_pause() {
         says(&fails(work.join().unwrap(), ErrorKind::Cancelled), "refused");
     });
 }
+
+#[test]
+fn a_subcommand_that_only_reads_is_not_taken_for_a_write() {
+    both(|redis| {
+        let (pool, nowhere) = (redis.pool_of_one(), Port::reserve());
+        redis.cli("XADD stream * a 1");
+        for [name, subcommand] in [["OBJECT", "ENCODING"], ["XINFO", "STREAM"], ["MEMORY", "USAGE"]]
+        {
+            let demotion = format!("REPLICAOF 127.0.0.1 {}", nowhere.number());
+            let mut changes = [&demotion, "REPLICAOF NO ONE"].into_iter();
+            let sum = EAGER.run(&pool, |conn| {
+                conn.call::<()>(name, (subcommand, "stream"))?;
+                redis.cli(changes.next().unwrap());
+                conn.incr(name)
+            });
+            assert_eq!(sum.unwrap(), 1);
+        }
+    });
+}

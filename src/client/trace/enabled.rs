@@ -9,7 +9,7 @@ use tracing::span::EnteredSpan;
 use crate::address::Address;
 use crate::catalog::Command;
 use crate::client::Pipeline;
-use crate::codec::{Args, Large, Words, write_command};
+use crate::codec::{Args, Words};
 use crate::error::{Error, OneLine, Result};
 use crate::options::Options;
 
@@ -66,13 +66,12 @@ impl Span {
 pub(crate) fn call(options: &Options, name: &str, args: &dyn Args) -> Span {
     // A name of several words is refused, and the rest of it may be a password.
     let span = Span::start(options, name.split_whitespace().next().unwrap_or_default());
-    let mut encoded = Vec::new();
     if options.trace_arguments
         && !span.0.is_disabled()
-        && write_command(&mut encoded, name, args, Large::Copy).is_ok()
-        && let Ok(command) = Command::identify(name, &encoded)
+        && let Ok(request) = crate::catalog::Request::new(name, args)
+        && let Ok(batch) = request.batch()
     {
-        span.0.record("db.query.text", query_text([(command, &encoded[..])].into_iter()));
+        span.0.record("db.query.text", query_text([(request.command, batch.bytes())].into_iter()));
     }
     span
 }

@@ -1,0 +1,69 @@
+//! One call's command, which is encoded and identified once and then passed down.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::io::Write;
+use std::{mem, ptr};
+
+use super::{Batch, Command};
+use crate::codec::{Args, Large, write_command_streaming};
+use crate::error::{Error, Result};
+
+thread_local! {
+    /// The memory of this thread's last request.
+    static SPARE: Cell<Batch> = const { Cell::new(Batch::EMPTY) };
+}
+
+pub(crate) struct Request<'a> {
+    pub command: Command,
+    name: &'a str,
+    args: &'a dyn Args,
+    encoded: Batch,
+    /// Large arguments are left out of `encoded`, so that they can be sent from where they are.
+    lacks_large: bool,
+}
+
+impl<'a> Request<'a> {
+    #[inline]
+    pub fn new(name: &'a str, args: &'a dyn Args) -> Result<Self> {
+        let mut encoded = SPARE.try_with(Cell::take).unwrap_or_default();
+        let (command, lacks_large) = encoded.encode(name, args, Large::Skip)?;
+        encoded.accept(command);
+        Ok(Self { command, name, args, encoded, lacks_large })
+    }
+
+    /// Writes the command without copying its large arguments.
+    #[inline]
+    pub fn write_to(&self, sink: &mut (impl Write + 'static)) -> Result<()> {
+        if !self.lacks_large {
+            return Ok(sink.write_all(self.encoded.bytes())?);
+        }
+        let words = self.encoded.words(0).count();
+        write_command_streaming(&mut Vec::new(), self.name, self.args, words, sink)
+    }
+
+    /// The whole command, as a batch of one.
+    #[inline]
+    pub fn batch(&self) -> Result<Cow<'_, Batch>> {
+        if !self.lacks_large {
+            return Ok(Cow::Borrowed(&self.encoded));
+        }
+        let mut whole = Batch::default();
+        if !ptr::eq(whole.push(self.name, self.args)?.spec, self.command.spec) {
+            return Err(Error::misuse(
+                "the arguments changed when they were written a second time",
+            ));
+        }
+        Ok(Cow::Owned(whole))
+    }
+}
+
+impl Drop for Request<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.encoded.is_small() {
+            self.encoded.clear();
+            let _ = SPARE.try_with(|spare| spare.set(mem::take(&mut self.encoded)));
+        }
+    }
+}
