@@ -23,10 +23,16 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
-    /// An error reply to this command, which a script's own can't pass off as a refusal.
+    /// How far the command got before an error reply. A script can write, and then make up a
+    /// refusal.
+    pub fn progress(&self, reply: &ServerError) -> Progress {
+        Progress::answered(self.is_script && !reply.is_servers_own_refusal())
+    }
+
+    /// The error for an error reply to this command.
     pub fn failure(&self, reply: ServerError) -> Error {
-        let ran = self.is_script && !reply.is_servers_own_refusal();
-        Error::from(reply).reached(Progress::answered(ran))
+        let progress = self.progress(&reply);
+        Error::from(reply).reached(progress)
     }
 
     /// Refuses a command that has no place on a connection that is not the caller's alone.

@@ -1,5 +1,6 @@
 //! What each kind of client implements, and what seals [`Client`](super::Client).
 
+use crate::address::Address;
 use crate::catalog::Request;
 use crate::client::{Pipeline, Replies};
 use crate::codec::{ArgList, Frame};
@@ -26,6 +27,11 @@ pub(crate) trait Dispatch {
     ) -> Result<()>;
 
     fn options(&self) -> &Options;
+
+    /// The server that the latest call went to.
+    fn server(&self) -> Option<&Address> {
+        Some(self.options().address())
+    }
 
     /// Whether the next call will be queued in a `MULTI`, or will take along the replies to
     /// earlier `send`s. Its error then says nothing about whether it ran.
@@ -71,6 +77,11 @@ macro_rules! forward_dispatch {
             fn options(&self) -> &$crate::options::Options {
                 let $this = self;
                 $inner.options()
+            }
+
+            fn server(&self) -> Option<&$crate::address::Address> {
+                let $this = self;
+                $inner.server()
             }
 
             fn is_entangled(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Whether work can be run again from the start.
 
 use super::{Dispatch, Exclusive};
+use crate::address::Address;
 use crate::catalog::{Effect, Request, Spec};
 use crate::client::{Pipeline, Replies};
 use crate::codec::{ArgList, Frame};
@@ -54,6 +55,10 @@ impl Dispatch for Tally<'_> {
 
     fn options(&self) -> &Options {
         self.client.options()
+    }
+
+    fn server(&self) -> Option<&Address> {
+        self.client.server()
     }
 
     fn is_entangled(&self) -> bool {

@@ -28,7 +28,7 @@ macro_rules! commands {
                 $($parameter: $type),*
             ) -> $crate::error::Result<$result> {
                 let read: $crate::client::Read<$result> = commands!(@read $($read)?);
-                $crate::client::call_raw(self, $name, &$args, commands!(@if_empty $($empty)?), read)
+                $crate::client::call::command(self, $name, &$args, commands!(@if_empty $($empty)?), read)
             }
         )*}
 

@@ -18,7 +18,8 @@ pub use split::{ReceiveHalf, SendHalf};
 pub(crate) use stream::RespStream;
 
 use crate::catalog::Request;
-use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies, trace};
+use crate::client::call::Call;
+use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes, Reply};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::Options;
@@ -67,16 +68,12 @@ impl Conn {
     /// or `MONITOR`. From then on `receive` returns whatever arrives, and calls are
     /// [`Misuse`](ErrorKind::Misuse).
     pub fn send(&mut self, name: &str, args: impl Args) -> Result<()> {
-        let span = trace::call(&self.options, name, &args);
+        let (call, request) = Call::begin(&self.options, name, &args);
         let sent = self.start(&Limits::NONE).and_then(|wait| {
-            let request = Request::new(name, &args)?;
-            self.guarded(&wait, |conn| {
-                conn.stream.write_request(&request)?;
-                conn.session.sent(request.command);
-                Ok(())
-            })
+            let request = request?;
+            self.guarded(&wait, |conn| conn.write(&request))
         });
-        span.end(sent.map_err(|error| error.during(name).on(&self.options.address)))
+        call.end(self.server(), sent)
     }
 
     /// Writes the buffered commands to the server.
@@ -167,6 +164,11 @@ impl Conn {
             if self.is_retired() { retired() } else { error }
         });
         self.stream.end(watches, wait, result)
+    }
+
+    #[inline]
+    fn write(&mut self, request: &Request<'_>) -> Result<()> {
+        self.stream.write_request(request).map(|()| self.session.sent(request.command))
     }
 
     /// Reads the reply to the oldest pending command into the connection's own frame.
@@ -265,8 +267,7 @@ impl Dispatch for Conn {
         let wait = self.start(limits)?;
         self.session.require_paired()?;
         let earlier_error = self.guarded(&wait, |conn| {
-            conn.stream.write_request(request)?;
-            conn.session.sent(request.command);
+            conn.write(request)?;
             conn.stream.flush()?;
             let earlier_error = conn.read_pending(1)?;
             conn.read_next()?;

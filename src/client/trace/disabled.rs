@@ -2,27 +2,29 @@
 
 use std::time::Duration;
 
+use crate::address::Address;
+use crate::catalog::Request;
 use crate::client::Pipeline;
-use crate::codec::Args;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::options::Options;
 
 pub(crate) struct Span;
 
 impl Span {
     #[inline]
-    pub fn end<T>(self, result: Result<T>) -> Result<T> {
-        result
+    pub fn command(_: &Options, _: &str) -> Self {
+        Self
     }
-}
 
-#[inline]
-pub(crate) fn call(_: &Options, _: &str, _: &dyn Args) -> Span {
-    Span
-}
+    pub fn pipeline(_: &Options, _: &Pipeline) -> Self {
+        Self
+    }
 
-pub(crate) fn pipeline(_: &Options, _: &Pipeline) -> Span {
-    Span
+    #[inline]
+    pub fn show(&self, _: &Options, _: &Request<'_>) {}
+
+    #[inline]
+    pub fn end(self, _: Option<&Address>, _: Option<&Error>) {}
 }
 
 pub(crate) fn dialed(_: &Options, _: Duration, _: Option<&Error>) {}

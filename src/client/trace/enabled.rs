@@ -7,10 +7,9 @@ use tracing::field::{Empty, display};
 use tracing::span::EnteredSpan;
 
 use crate::address::Address;
-use crate::catalog::Command;
+use crate::catalog::{Batch, Request};
 use crate::client::Pipeline;
-use crate::codec::{Args, Words};
-use crate::error::{Error, OneLine, Result};
+use crate::error::{Error, OneLine};
 use crate::options::Options;
 
 /// The most bytes of one argument, and roughly of all, that a span shows.
@@ -38,64 +37,57 @@ impl Span {
             server.port = Empty,
             error.type = Empty,
         );
-        if !span.is_disabled() {
-            match options.address() {
-                Address::Tcp { host, port } => span
-                    .record("server.address", display(OneLine(host)))
-                    .record("server.port", port),
-                path => span.record("server.address", display(OneLine(&path.to_string()))),
-            };
-        }
         Self(span.entered())
     }
 
     #[inline]
-    pub fn end<T>(self, result: Result<T>) -> Result<T> {
-        if let Err(error) = &result {
-            self.0
-                .record("otel.status_code", "ERROR")
-                .record("error.type", tracing::field::debug(error.kind()));
-            self.0
+    pub fn command(options: &Options, name: &str) -> Self {
+        // A name of several words is refused, and the rest of it may be a password.
+        Self::start(options, name.split_whitespace().next().unwrap_or_default())
+    }
+
+    pub fn pipeline(options: &Options, pipeline: &Pipeline) -> Self {
+        let span = Self::start(options, if pipeline.is_atomic() { "MULTI" } else { "PIPELINE" });
+        span.0.record("db.operation.batch.size", pipeline.len());
+        if span.shows_arguments(options) {
+            span.0.record("db.query.text", pipeline.batch().ok().map(query_text));
+        }
+        span
+    }
+
+    #[inline]
+    pub fn show(&self, options: &Options, request: &Request<'_>) {
+        if self.shows_arguments(options) {
+            self.0.record("db.query.text", request.batch().ok().as_deref().map(query_text));
+        }
+    }
+
+    fn shows_arguments(&self, options: &Options) -> bool {
+        options.trace_arguments && !self.0.is_disabled()
+    }
+
+    #[inline]
+    pub fn end(self, server: Option<&Address>, failure: Option<&Error>) {
+        let Self(span) = self;
+        match server.filter(|_| !span.is_disabled()) {
+            Some(Address::Tcp { host, port }) => {
+                span.record("server.address", display(OneLine(host))).record("server.port", port);
+            }
+            Some(path) => _ = span.record("server.address", display(OneLine(&path.to_string()))),
+            None => {}
+        }
+        if let Some(error) = failure {
+            span.record("otel.status_code", "ERROR")
+                .record("error.type", tracing::field::debug(error.kind()))
                 .record("db.response.status_code", error.code().map(|code| display(OneLine(code))));
         }
-        result
     }
 }
 
-#[inline]
-pub(crate) fn call(options: &Options, name: &str, args: &dyn Args) -> Span {
-    // A name of several words is refused, and the rest of it may be a password.
-    let span = Span::start(options, name.split_whitespace().next().unwrap_or_default());
-    if options.trace_arguments
-        && !span.0.is_disabled()
-        && let Ok(request) = crate::catalog::Request::new(name, args)
-        && let Ok(batch) = request.batch()
-    {
-        span.0.record("db.query.text", query_text([(request.command, batch.bytes())].into_iter()));
-    }
-    span
-}
-
-pub(crate) fn pipeline(options: &Options, pipeline: &Pipeline) -> Span {
-    let span = Span::start(options, if pipeline.is_atomic() { "MULTI" } else { "PIPELINE" });
-    span.0.record("db.operation.batch.size", pipeline.len());
-    if options.trace_arguments
-        && !span.0.is_disabled()
-        && let Ok(batch) = pipeline.batch()
-    {
-        let commands = batch.commands().iter().enumerate();
-        span.0.record(
-            "db.query.text",
-            query_text(commands.map(|(at, &command)| (command, batch.encoded(at..at + 1)))),
-        );
-    }
-    span
-}
-
-fn query_text<'a>(commands: impl Iterator<Item = (Command, &'a [u8])>) -> String {
+fn query_text(batch: &Batch) -> String {
     let mut text = String::new();
-    for (command, encoded) in commands {
-        for (index, word) in Words::new(encoded).enumerate() {
+    for (at, command) in batch.commands().iter().enumerate() {
+        for (index, word) in batch.words(at).enumerate() {
             if text.len() > SHOWN_OF_ALL {
                 return text + " …";
             }
