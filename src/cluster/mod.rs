@@ -4,6 +4,7 @@ mod conn;
 mod keys;
 mod node;
 mod nodes;
+mod parts;
 mod plan;
 mod redirect;
 mod scatter;

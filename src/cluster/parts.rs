@@ -1,0 +1,209 @@
+//! The parts of one call: which have their replies, and where the others go next. There is no I/O
+//! here.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::keys::BatchKeys;
+use super::node::Node;
+use super::plan::Plan;
+use super::redirect::Target;
+use super::slot_map::SlotMap;
+use crate::catalog::{Batch, Command, Keys, Spec};
+use crate::error::Result;
+
+/// The parts that one node gets in one round.
+pub(super) struct NodeBatch {
+    pub node: Arc<Node>,
+    pub parts: Vec<usize>,
+}
+
+/// Why a part has to go again.
+struct Redirect {
+    target: Target,
+    /// The node's error reply, if there was one.
+    refusal: Option<usize>,
+    /// Goes in place of a blocking command that has used some of its time.
+    shortened: Option<Batch>,
+}
+
+pub(super) struct Parts<'a> {
+    /// The caller's commands, and those derived from them.
+    sources: [BatchKeys<'a>; 2],
+    plan: &'a Plan,
+    /// Each part's final reply.
+    pub roots: Vec<Option<usize>>,
+    redirects: HashMap<usize, Redirect>,
+}
+
+impl<'a> Parts<'a> {
+    pub fn new(keys: BatchKeys<'a>, plan: &'a Plan) -> Self {
+        Self {
+            sources: [keys, BatchKeys::known(&plan.derived)],
+            plan,
+            roots: vec![None; plan.parts.len()],
+            redirects: HashMap::new(),
+        }
+    }
+
+    pub fn begin_stage(&mut self) {
+        self.redirects.clear();
+    }
+
+    /// Has a part go again. `refusal` is the node's error reply, if there was one.
+    pub fn redirect(&mut self, part: usize, target: Target, refusal: Option<usize>) {
+        self.redirects.insert(part, Redirect { target, refusal, shortened: None });
+    }
+
+    /// The command to send for a part.
+    #[inline]
+    pub fn encoded(&self, part: usize) -> (&Batch, Range<usize>) {
+        let (keys, index) = self.source(part);
+        match self.redirects.get(&part).and_then(|redirect| redirect.shortened.as_ref()) {
+            Some(shortened) => (shortened, 0..1),
+            None => (keys.batch, index..index + 1),
+        }
+    }
+
+    /// Whether `ASKING` goes before a part.
+    #[inline]
+    pub fn is_asking(&self, part: usize) -> bool {
+        self.target(part).is_some_and(Target::is_ask)
+    }
+
+    pub fn suit_replicas(&self) -> bool {
+        (0..self.roots.len()).all(|part| suits_a_replica(self.spec(part)))
+    }
+
+    pub fn any_write_is_answered(&self) -> bool {
+        (0..self.roots.len()).any(|part| self.roots[part].is_some() && !self.spec(part).read_only)
+    }
+
+    /// Shares out the block time that is left, to the last commands first: on one connection they
+    /// have waited behind the others, and not used theirs.
+    pub fn shorten_block_times(&mut self, until: Instant) -> Result<()> {
+        let mut left = until.saturating_duration_since(Instant::now());
+        for part in (0..self.roots.len()).rev().filter(|&part| self.roots[part].is_none()) {
+            let own = self.command(part).block_time();
+            if own > left {
+                let (keys, index) = self.source(part);
+                let shortened = keys.batch.with_block_time(index, left)?;
+                self.redirects
+                    .entry(part)
+                    .and_modify(|redirect| redirect.shortened = Some(shortened));
+            }
+            left = left.saturating_sub(own);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn source(&self, part: usize) -> (&BatchKeys<'_>, usize) {
+        let part = self.plan.parts[part];
+        (&self.sources[usize::from(part.is_derived)], part.index)
+    }
+
+    #[inline]
+    fn command(&self, part: usize) -> Command {
+        let (keys, index) = self.source(part);
+        keys.batch.commands()[index]
+    }
+
+    #[inline]
+    pub fn spec(&self, part: usize) -> &'static Spec {
+        self.command(part).spec
+    }
+
+    #[inline]
+    fn target(&self, part: usize) -> Option<&Target> {
+        self.redirects.get(&part).map(|redirect| &redirect.target)
+    }
+
+    pub fn by_node(
+        &self,
+        pending: &[usize],
+        slot_map: &SlotMap,
+        preference: usize,
+        use_replicas: bool,
+    ) -> Vec<NodeBatch> {
+        let mut batches: Vec<NodeBatch> = Vec::new();
+        // Where each slot's parts go in this round, or `None` once the rest must wait for the next.
+        let mut lanes: HashMap<Option<u16>, Option<&Arc<Node>>> = HashMap::new();
+        let pick = fastrand::usize(..);
+        for &part in pending {
+            let slot = self.plan.parts[part].slot;
+            let shard = slot_map.shard(slot, preference);
+            let replica = || {
+                shard
+                    .replicas
+                    .get(pick.checked_rem(shard.replicas.len())?)
+                    .filter(|replica| !replica.is_suspect())
+            };
+            let node = self
+                .target(part)
+                .and_then(Target::node)
+                .or_else(|| use_replicas.then(replica)?)
+                .unwrap_or(&shard.primary);
+            if !self.redirects.is_empty() {
+                let lane = lanes.entry(slot).or_insert(Some(node));
+                let is_open = lane.is_some_and(|lane| Arc::ptr_eq(lane, node));
+                // One with several keys can be turned down again while the next one runs.
+                let mut keys = 0;
+                self.each_key(part, |_| keys += 1);
+                lane.take_if(|_| !is_open || keys > 1);
+                if !is_open {
+                    continue;
+                }
+            }
+            match batches.iter_mut().find(|batch| Arc::ptr_eq(&batch.node, node)) {
+                Some(batch) => batch.parts.push(part),
+                None => batches.push(NodeBatch { node: node.clone(), parts: vec![part] }),
+            }
+        }
+        // Threads that take their connections in one order can't hold each other up for good.
+        batches.sort_unstable_by(|a, b| a.node.address().cmp(b.node.address()));
+        batches
+    }
+
+    fn each_key<'s>(&'s self, part: usize, visit: impl FnMut(&'s [u8])) {
+        let (keys, index) = self.source(part);
+        keys.each_key(index, visit);
+    }
+
+    /// A refused part stays refused if a later one on any of its keys has run.
+    pub fn keep_order(&mut self, pending: &[usize]) {
+        if self.redirects.is_empty() {
+            return;
+        }
+        let (mut read, mut written) = (HashSet::new(), HashSet::new());
+        let mut overtaken = Vec::new();
+        for &part in pending.iter().rev() {
+            let writes = !self.spec(part).read_only;
+            if self.roots[part].is_some() {
+                self.each_key(part, |key| {
+                    _ = if writes { &mut written } else { &mut read }.insert(key)
+                });
+            } else if let Some(refusal) =
+                self.redirects.get(&part).and_then(|redirect| redirect.refusal)
+            {
+                self.each_key(part, |key| {
+                    overtaken.extend(
+                        (written.contains(key) || (writes && read.contains(key)))
+                            .then_some((part, refusal)),
+                    );
+                });
+            }
+        }
+        overtaken.into_iter().for_each(|(part, refusal)| self.roots[part] = Some(refusal));
+    }
+}
+
+/// A cursor only holds on the node that gave it, and a key's idle time only counts on the primary.
+fn suits_a_replica(spec: &Spec) -> bool {
+    spec.read_only
+        && spec.keys != Keys::None
+        && !spec.name.ends_with("SCAN")
+        && spec.name != "TOUCH"
+}
