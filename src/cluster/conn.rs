@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::node::Node;
 use super::nodes::Nodes;
 use super::slot::slot_of;
 use super::{scatter, transaction};
+use crate::address::Address;
 use crate::catalog::Request;
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Frame};
@@ -18,18 +20,21 @@ use crate::wait::{Limits, Wait};
 pub struct ClusterConn {
     nodes: Arc<Nodes>,
     frame: Frame,
+    /// The node that the latest call went to.
+    answered: Option<Arc<Node>>,
 }
 
 impl ClusterConn {
     pub(super) fn new(nodes: Arc<Nodes>) -> Self {
-        Self { nodes, frame: Frame::default() }
+        Self { nodes, frame: Frame::default(), answered: None }
     }
 
-    fn start(&self, limits: &Limits) -> Result<Wait> {
+    fn start(&mut self, limits: &Limits) -> Result<Wait> {
+        self.answered = None;
         limits.begin(self.nodes.options.timeout)
     }
 
-    fn transact(&self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
+    fn transact(&mut self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
         let keys = scatter::locate(&self.nodes, pipeline.shareable_batch(true)?, wait)?;
         let mut slot = None;
         for index in 0..keys.batch.len() {
@@ -37,7 +42,7 @@ impl ClusterConn {
                 .map_err(|error| pipeline.blame(index, error))?;
         }
         let mut replies = None;
-        transaction::run(&self.nodes, slot, &[], wait, |conn| {
+        transaction::run(&self.nodes, slot, &[], wait, &mut self.answered, |conn| {
             conn.dispatch_pipeline(pipeline, &wait.for_rest()).map(|ran| replies = Some(ran))
         })?;
         Ok(replies.expect("work that succeeds has replies"))
@@ -51,7 +56,13 @@ impl Dispatch for ClusterConn {
         let wait = self.start(limits)?;
         request.command.spec.require_shareable()?;
         self.frame.clear();
-        let roots = scatter::run(&self.nodes, &*request.batch()?, wait, &mut self.frame);
+        let roots = scatter::run(
+            &self.nodes,
+            &*request.batch()?,
+            wait,
+            &mut self.frame,
+            &mut self.answered,
+        );
         let root = roots.inspect_err(|_| self.frame = Frame::default())?[0];
         self.frame.set_latest(root);
         Ok(&mut self.frame)
@@ -64,7 +75,7 @@ impl Dispatch for ClusterConn {
         }
         let batch = pipeline.shareable_batch(false)?;
         let mut frame = Frame::with_room_for(batch.len());
-        let roots = scatter::run(&self.nodes, batch, wait, &mut frame)?;
+        let roots = scatter::run(&self.nodes, batch, wait, &mut frame, &mut self.answered)?;
         pipeline.finish(frame, roots)
     }
 
@@ -82,13 +93,18 @@ impl Dispatch for ClusterConn {
         if keys.iter().any(|key| slot_of(key) != slot) {
             return Err(transaction::crosses_slots());
         }
-        transaction::run(&self.nodes, Some(slot), &keys, &self.start(limits)?, |conn| {
+        let wait = self.start(limits)?;
+        transaction::run(&self.nodes, Some(slot), &keys, &wait, &mut self.answered, |conn| {
             work(conn, limits)
         })
     }
 
     fn options(&self) -> &Options {
         &self.nodes.options
+    }
+
+    fn server(&self) -> Option<&Address> {
+        self.answered.as_deref().map(Node::address)
     }
 }
 

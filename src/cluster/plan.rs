@@ -157,14 +157,11 @@ impl Plan {
 
 impl Joining {
     fn join(&self, frame: &mut Frame, roots: &[usize]) -> Result<usize> {
-        let pick = |wanted: fn(Kind) -> bool| {
-            fastrand::choice(Vec::from_iter(
-                roots.iter().copied().filter(|&root| wanted(frame.kind(root))),
-            ))
-        };
         if let Self::Merge(Merge::AnySuccess) = self {
-            return Ok(pick(|kind| !matches!(kind, Kind::Error | Kind::Nil)).unwrap_or(roots[0]));
-        } else if let Some(error) = pick(|kind| kind == Kind::Error) {
+            let is_success = |root: &&usize| !matches!(frame.kind(**root), Kind::Error | Kind::Nil);
+            let successes = Vec::from_iter(roots.iter().filter(is_success));
+            return Ok(*fastrand::choice(successes).unwrap_or(&roots[0]));
+        } else if let Some(&error) = roots.iter().find(|&&root| frame.kind(root) == Kind::Error) {
             return Ok(error);
         }
         let lists =

@@ -20,12 +20,14 @@ use crate::wait::Wait;
 /// After this long without a reply from a node, the others are read first and asked about it.
 const SLOW: Duration = Duration::from_secs(1);
 
-/// Runs `batch`, and returns where in `frame` each command's reply is.
+/// Runs `batch`, and returns where in `frame` each command's reply is. `answered` is set to the
+/// node of the first error reply, or else to the last that answered.
 pub(super) fn run(
     nodes: &Nodes,
     batch: &Batch,
     mut wait: Wait,
     frame: &mut Frame,
+    answered: &mut Option<Arc<Node>>,
 ) -> Result<Vec<usize>> {
     let keys = locate(nodes, batch, &wait)?;
     let slot_map = match (0..batch.len()).any(|index| covers_every_primary(batch, index)) {
@@ -43,6 +45,8 @@ pub(super) fn run(
         blocks_until: wait.started().checked_add(block_time),
         wait,
         frame,
+        answered,
+        first_error: None,
         failure: None,
         in_doubt: false,
     };
@@ -51,7 +55,7 @@ pub(super) fn run(
 }
 
 pub(super) fn locate<'a>(nodes: &Nodes, batch: &'a Batch, wait: &Wait) -> Result<BatchKeys<'a>> {
-    BatchKeys::new(batch, |questions, frame| run(nodes, questions, wait.clone(), frame))
+    BatchKeys::new(batch, |questions, frame| run(nodes, questions, wait.clone(), frame, &mut None))
 }
 
 struct Scatter<'a> {
@@ -62,6 +66,9 @@ struct Scatter<'a> {
     /// When the block times of all commands together are over. `None` is never.
     blocks_until: Option<Instant>,
     frame: &'a mut Frame,
+    answered: &'a mut Option<Arc<Node>>,
+    /// The first part whose final reply is an error.
+    first_error: Option<usize>,
     /// The worst of what has happened in this round.
     failure: Option<Error>,
     /// A write has left, and its reply will not come.
@@ -174,18 +181,25 @@ impl Scatter<'_> {
     fn sort_out<'s>(&mut self, sent: &'s NodeBatch, roots: Vec<usize>) -> &'s [usize] {
         let mut roots = roots.into_iter();
         sent.node.set_suspect(false);
+        if self.first_error.is_none() {
+            *self.answered = Some(sent.node.clone());
+        }
         for (answered, &part) in sent.parts.iter().enumerate() {
             let Some(root) = roots.nth(self.parts.is_asking(part).into()) else {
                 return &sent.parts[answered..];
             };
-            let error = self.frame.error(root).map(|reply| self.parts.spec(part).failure(reply));
-            match error
-                .and_then(|error| Some((self.nodes.target_after(&error, &sent.node)?, error)))
-            {
-                None => self.parts.roots[part] = Some(root),
-                Some((target, error)) => {
-                    self.parts.redirect(part, target, Some(root));
-                    self.note(error, &sent.node);
+            let Some(reply) = self.frame.error(root) else {
+                self.parts.roots[part] = Some(root);
+                continue;
+            };
+            let error = self.parts.spec(part).failure(reply);
+            if let Some(target) = self.nodes.target_after(&error, &sent.node) {
+                self.parts.redirect(part, target, Some(root));
+                self.note(error, &sent.node);
+            } else {
+                self.parts.roots[part] = Some(root);
+                if self.first_error.is_none_or(|first| part < first) {
+                    (self.first_error, *self.answered) = (Some(part), Some(sent.node.clone()));
                 }
             }
         }

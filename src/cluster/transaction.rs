@@ -1,8 +1,10 @@
 //! Work that needs one connection to the primary of one slot: transactions.
 
 use std::mem;
+use std::sync::Arc;
 
 use super::keys::BatchKeys;
+use super::node::Node;
 use super::nodes::Nodes;
 use super::redirect::{Attempts, Target};
 use crate::catalog::{ASKING, Batch, Request};
@@ -19,12 +21,15 @@ pub(super) fn run(
     slot: Option<u16>,
     watched: &[&[u8]],
     wait: &Wait,
+    answered: &mut Option<Arc<Node>>,
     mut work: impl FnMut(&mut dyn Dispatch) -> Result<()>,
 ) -> Result<()> {
     let (mut target, mut attempts) = (Target::BySlot, Attempts::default());
     loop {
         let slot_map = nodes.slot_map(wait)?;
-        let node = target.node().unwrap_or(&slot_map.shard(slot, nodes.preference).primary).clone();
+        let node = answered.insert(
+            target.node().unwrap_or(&slot_map.shard(slot, nodes.preference).primary).clone(),
+        );
         let (mut wrote, mut failure) = (false, None);
         let conn = node.pool.get_under(&wait.for_step());
         let outcome =
@@ -46,7 +51,7 @@ pub(super) fn run(
             return Err(error);
         };
         let error = error.on(node.address());
-        match nodes.target_after(&failure, &node) {
+        match nodes.target_after(&failure, node) {
             Some(next) if !wrote => target = next,
             _ => return Err(error),
         }

@@ -367,3 +367,28 @@ fn a_node_that_refuses_exec_has_ended_the_transaction() {
     pipeline.clear();
     assert!(conn.run(&pipeline).unwrap().is_empty());
 }
+
+#[test]
+fn an_error_names_the_node_that_answered() {
+    on_a_cluster(|servers, cluster| {
+        let mut conn = cluster.get().unwrap();
+        let keys = [0, 1, 2].map(|primary| servers.key_on(primary, "text"));
+        keys.iter().for_each(|key| conn.set(key, "text").unwrap());
+        for (key, node) in keys.iter().zip(&servers.nodes) {
+            let (mut plain, mut atomic) = (Pipeline::new(), Pipeline::atomic());
+            plain.mget::<String>(&keys);
+            [key].into_iter().chain(&keys).for_each(|key| _ = plain.llen(key));
+            atomic.llen(key);
+            for error in [
+                conn.llen(key).unwrap_err(),
+                conn.get::<i64>(key).unwrap_err(),
+                conn.run(&plain).unwrap_err(),
+                conn.run(&atomic).unwrap_err(),
+                conn.transaction(key, |conn, _| conn.llen(key)).unwrap_err(),
+            ] {
+                assert_eq!(error.address(), Some(&address(node)), "{error}");
+            }
+        }
+        assert_eq!(conn.call::<()>("SELECT", 1).unwrap_err().address(), None);
+    });
+}
