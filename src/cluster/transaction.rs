@@ -8,7 +8,7 @@ use super::node::Node;
 use super::nodes::Nodes;
 use super::redirect::{Attempts, Target};
 use crate::catalog::{ASKING, Batch, Request};
-use crate::client::{Dispatch, Exclusive, Pipeline, Replies, Tally};
+use crate::client::{Dispatch, Exclusive, Pipeline, Recorder, Replies};
 use crate::codec::{ArgList, Frame};
 use crate::conn::Conn;
 use crate::error::{Error, Result, ServerError};
@@ -43,7 +43,7 @@ pub(super) fn run(
                     failure: &mut failure,
                     frame: Frame::default(),
                 };
-                work(&mut Tally { client: &mut pinned, wrote: &mut wrote })
+                work(&mut Recorder { client: &mut pinned, wrote: &mut wrote })
             });
         let Err(error) = outcome else { return Ok(()) };
         // An error of the work's own says nothing about the node.

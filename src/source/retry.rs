@@ -1,7 +1,7 @@
 //! Running work again on another connection, where that is safe.
 
 use super::Source;
-use crate::client::{AnyClient, Retry, Tally};
+use crate::client::{AnyClient, Recorder, Retry};
 use crate::error::{Error, Progress, Result};
 
 impl Retry {
@@ -40,7 +40,7 @@ impl Retry {
             let outcome = match source.get() {
                 Err(error) => Err(error),
                 Ok(mut conn) => work(&mut AnyClient::new(
-                    &mut Tally { client: &mut conn, wrote: &mut wrote },
+                    &mut Recorder { client: &mut conn, wrote: &mut wrote },
                     &self.limits,
                 )),
             };

@@ -10,7 +10,7 @@ use crate::options::Options;
 use crate::wait::Limits;
 
 /// Notes whether any command that goes through it may have written.
-pub(crate) struct Tally<'a> {
+pub(crate) struct Recorder<'a> {
     pub client: &'a mut dyn Dispatch,
     pub wrote: &'a mut bool,
 }
@@ -19,7 +19,7 @@ fn writes(spec: &Spec) -> bool {
     !spec.read_only && spec.effect != Effect::Multi
 }
 
-impl Dispatch for Tally<'_> {
+impl Dispatch for Recorder<'_> {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let result = self.client.dispatch(request, limits);
         let spec = request.command.spec;
@@ -49,7 +49,7 @@ impl Dispatch for Tally<'_> {
     ) -> Result<()> {
         let wrote = &mut *self.wrote;
         self.client.dispatch_exclusive(keys, limits, &mut |client, limits| {
-            work(&mut Tally { client, wrote }, limits)
+            work(&mut Recorder { client, wrote }, limits)
         })
     }
 
