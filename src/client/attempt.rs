@@ -1,4 +1,4 @@
-//! Whether work can be run again from the start.
+//! What one run of a closure did on its connection, which says whether it can run again.
 
 use super::{Dispatch, Exclusive};
 use crate::address::Address;
@@ -9,10 +9,50 @@ use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::wait::Limits;
 
-/// Notes whether any command that goes through it may have written.
-pub(crate) struct Recorder<'a> {
-    pub client: &'a mut dyn Dispatch,
-    pub wrote: &'a mut bool,
+#[derive(Default)]
+pub(crate) struct Attempt {
+    /// A command may have written.
+    pub wrote: bool,
+    /// The first failure that another attempt might not meet.
+    failure: Option<Error>,
+}
+
+impl Attempt {
+    /// Runs `work` on the connection, if there is one.
+    pub fn run<R>(
+        &mut self,
+        conn: Result<impl Dispatch>,
+        work: impl FnOnce(&mut dyn Dispatch) -> Result<R>,
+    ) -> Result<R> {
+        let mut conn = conn.inspect_err(|error| self.saw(error))?;
+        work(&mut Recorder { client: &mut conn, attempt: self })
+    }
+
+    /// What the connection saw, if that is why the work failed. An error of the work's own says
+    /// nothing about the server.
+    pub fn failure_behind(&self, error: &Error) -> Option<&Error> {
+        self.failure.as_ref().filter(|_| is_worth_another(error))
+    }
+
+    fn saw(&mut self, error: &Error) {
+        if self.failure.is_none() && is_worth_another(error) {
+            self.failure = Some(error.clone());
+        }
+    }
+
+    fn failed(&mut self, writes: bool, error: &Error) {
+        self.wrote |= writes && error.may_have_run();
+        self.saw(error);
+    }
+}
+
+fn is_worth_another(error: &Error) -> bool {
+    error.may_pass() || error.is_redirect()
+}
+
+struct Recorder<'a> {
+    client: &'a mut dyn Dispatch,
+    attempt: &'a mut Attempt,
 }
 
 fn writes(spec: &Spec) -> bool {
@@ -21,24 +61,25 @@ fn writes(spec: &Spec) -> bool {
 
 impl Dispatch for Recorder<'_> {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
-        let result = self.client.dispatch(request, limits);
         let spec = request.command.spec;
-        *self.wrote |= writes(spec)
-            && match &result {
-                // A hash that the server does not know is followed by the script itself.
-                Ok(frame) => frame.error(frame.latest()).is_none_or(|error| {
-                    !error.is_unknown_hash() && spec.failure(error).may_have_run()
-                }),
-                Err(error) => error.may_have_run(),
-            };
-        result
+        let frame = (self.client.dispatch(request, limits))
+            .inspect_err(|error| self.attempt.failed(writes(spec), error))?;
+        match frame.error(frame.latest()) {
+            None => self.attempt.wrote |= writes(spec),
+            // A hash that the server does not know is followed by the script itself.
+            Some(reply) if reply.is_unknown_hash() => {}
+            Some(reply) => self.attempt.failed(writes(spec), &spec.failure(reply)),
+        }
+        Ok(frame)
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
         let has_writes = pipeline.batch()?.commands().iter().any(|command| writes(command.spec));
-        let result = self.client.dispatch_pipeline(pipeline, limits);
-        *self.wrote |= has_writes && result.as_ref().err().is_none_or(Error::may_have_run);
-        result
+        let replies = (self.client.dispatch_pipeline(pipeline, limits))
+            .inspect_err(|error| self.attempt.failed(has_writes, error))?;
+        self.attempt.wrote |= has_writes;
+        replies.errors().for_each(|reply| self.attempt.saw(&reply.into()));
+        Ok(replies)
     }
 
     fn dispatch_exclusive(
@@ -47,10 +88,16 @@ impl Dispatch for Recorder<'_> {
         limits: &Limits,
         work: Exclusive<'_>,
     ) -> Result<()> {
-        let wrote = &mut *self.wrote;
-        self.client.dispatch_exclusive(keys, limits, &mut |client, limits| {
-            work(&mut Recorder { client, wrote }, limits)
-        })
+        let (attempt, mut has_begun) = (&mut *self.attempt, false);
+        let result = self.client.dispatch_exclusive(keys, limits, &mut |client, limits| {
+            has_begun = true;
+            work(&mut Recorder { client, attempt }, limits)
+        });
+        // Once the work has begun, the error may be its own.
+        if let (Err(error), false) = (&result, has_begun) {
+            attempt.saw(error);
+        }
+        result
     }
 
     fn options(&self) -> &Options {

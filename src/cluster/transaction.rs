@@ -8,11 +8,11 @@ use super::node::Node;
 use super::nodes::Nodes;
 use super::redirect::{Attempts, Target};
 use crate::catalog::{ASKING, Batch, Request};
-use crate::client::{Dispatch, Exclusive, Pipeline, Recorder, Replies};
+use crate::client::{Attempt, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Frame};
-use crate::conn::Conn;
 use crate::error::{Error, Result, ServerError};
 use crate::options::Options;
+use crate::pool::PooledConn;
 use crate::wait::{Limits, Wait};
 
 /// Runs `work` on the node of `slot`, and again on another for as long as it has written nothing.
@@ -30,29 +30,20 @@ pub(super) fn run(
         let node = answered.insert(
             target.node().unwrap_or(&slot_map.shard(slot, nodes.preference).primary).clone(),
         );
-        let (mut wrote, mut failure) = (false, None);
-        let conn = node.pool.get_under(&wait.for_step());
-        let outcome =
-            conn.inspect_err(|error| failure = Some(error.clone())).and_then(|mut conn| {
-                let mut pinned = Pinned {
-                    conn: &mut conn,
-                    slot,
-                    watched,
-                    asking: target.is_ask(),
-                    has_begun: false,
-                    failure: &mut failure,
-                    frame: Frame::default(),
-                };
-                work(&mut Recorder { client: &mut pinned, wrote: &mut wrote })
-            });
-        let Err(error) = outcome else { return Ok(()) };
-        // An error of the work's own says nothing about the node.
-        let Some(failure) = failure.filter(|failure| failure.kind() == error.kind()) else {
-            return Err(error);
-        };
+        let mut attempt = Attempt::default();
+        let conn = node.pool.get_under(&wait.for_step()).map(|conn| Pinned {
+            conn,
+            slot,
+            watched,
+            asking: target.is_ask(),
+            has_begun: false,
+            frame: Frame::default(),
+        });
+        let Err(error) = attempt.run(conn, &mut work) else { return Ok(()) };
+        let Some(failure) = attempt.failure_behind(&error) else { return Err(error) };
         let error = error.on(node.address());
-        match nodes.target_after(&failure, node) {
-            Some(next) if !wrote => target = next,
+        match nodes.target_after(failure, node) {
+            Some(next) if !attempt.wrote => target = next,
             _ => return Err(error),
         }
         attempts.again(error, wait)?;
@@ -75,14 +66,12 @@ pub(super) fn crosses_slots() -> Error {
 }
 
 struct Pinned<'a> {
-    conn: &'a mut Conn,
+    conn: PooledConn,
     slot: Option<u16>,
     watched: &'a [&'a [u8]],
     /// The slot is on its way to this node, and the watched keys are no longer on the other.
     asking: bool,
     has_begun: bool,
-    /// The first failure that was the node's doing.
-    failure: &'a mut Option<Error>,
     frame: Frame,
 }
 
@@ -149,31 +138,28 @@ impl Pinned<'_> {
         self.conn.finish_pipeline(pipeline, wait).inspect_err(|_| self.conn.mark_altered())
     }
 
-    /// Ends a step, and keeps its failure if another attempt could fare better.
-    fn conclude(&mut self, failure: Option<&Error>) -> Result<()> {
-        let is_first = !mem::replace(&mut self.has_begun, true);
-        let Some(failure) = failure else { return Ok(()) };
-        // Only an `ASK` for the first step covers every key that the work depends on.
-        if !is_first && failure.is_redirect() && failure.code() == Some("ASK") {
-            self.failure.get_or_insert_with(mid_migration);
-            return Err(mid_migration());
-        } else if failure.is_redirect() || failure.is_refusal() || failure.is_connection_failure() {
-            self.failure.get_or_insert_with(|| failure.clone());
+    /// Only an `ASK` for the first step covers every key that the work depends on.
+    fn end_step(&mut self, failure: Option<&Error>) -> Result<()> {
+        let is_ask =
+            failure.is_some_and(|error| error.is_redirect() && error.code() == Some("ASK"));
+        if mem::replace(&mut self.has_begun, true) && is_ask {
+            Err(mid_migration())
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 }
 
 impl Dispatch for Pinned<'_> {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let called = self.call(request, &limits.begin(self.options().timeout)?);
-        self.conclude(called.as_ref().map_or_else(Some, Option::as_ref))?;
+        self.end_step(called.as_ref().map_or_else(Some, Option::as_ref))?;
         called.map(|_| &mut self.frame)
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
         let replies = self.run(pipeline, &limits.begin(self.options().timeout)?);
-        self.conclude(replies.as_ref().err()).and(replies)
+        self.end_step(replies.as_ref().err()).and(replies)
     }
 
     fn dispatch_exclusive(

@@ -1,7 +1,7 @@
 //! Running work again on another connection, where that is safe.
 
 use super::Source;
-use crate::client::{AnyClient, Recorder, Retry};
+use crate::client::{AnyClient, Attempt, Retry};
 use crate::error::{Error, Progress, Result};
 
 impl Retry {
@@ -9,7 +9,8 @@ impl Retry {
     /// certainly did not run and no earlier one has written.
     ///
     /// That covers a failed dial, a full pool, a connection found broken, and the replies
-    /// `LOADING`, `BUSY`, `TRYAGAIN`, `CLUSTERDOWN`, `MASTERDOWN` and `READONLY`.
+    /// `LOADING`, `BUSY`, `TRYAGAIN`, `CLUSTERDOWN`, `MASTERDOWN` and `READONLY`. An error that
+    /// `work` makes itself, such as an `io::Error` from another socket, is returned.
     pub fn run<R>(
         &self,
         source: &impl Source,
@@ -36,23 +37,18 @@ impl Retry {
     ) -> Result<R> {
         let mut failures = 0;
         loop {
-            let mut wrote = false;
-            let outcome = match source.get() {
-                Err(error) => Err(error),
-                Ok(mut conn) => work(&mut AnyClient::new(
-                    &mut Recorder { client: &mut conn, wrote: &mut wrote },
-                    &self.limits,
-                )),
-            };
+            let mut attempt = Attempt::default();
+            let outcome =
+                attempt.run(source.get(), |conn| work(&mut AnyClient::new(conn, &self.limits)));
             let Err(error) = &outcome else { return outcome };
             failures += 1;
-            let is_safe = idempotent || !(wrote || error.outcome_unknown());
+            let may_have_run = attempt.wrote || error.outcome_unknown();
+            let may_pass = error.may_pass() && attempt.failure_behind(error).is_some();
             let interrupted = |over: Error| {
-                over.reached(Progress::unanswered(wrote || error.outcome_unknown()))
-                    .caused_by(error.clone())
+                over.reached(Progress::unanswered(may_have_run)).caused_by(error.clone())
             };
-            if !(is_safe
-                && error.may_pass()
+            if !(may_pass
+                && (idempotent || !may_have_run)
                 && self.pause(failures, &self.limits.for_pause()).map_err(interrupted)?)
             {
                 return outcome;

@@ -1,5 +1,6 @@
 //! `Retry`.
 
+use std::io;
 use std::time::Duration;
 
 use redial::Error;
@@ -129,5 +130,43 @@ fn a_subcommand_that_only_reads_is_not_taken_for_a_write() {
             });
             assert_eq!(sum.unwrap(), 1);
         }
+    });
+}
+
+#[test]
+fn a_failure_that_the_connection_did_not_see_is_returned() {
+    both(|redis| {
+        let (pool, nowhere) = (redis.pool_of_one(), Port::reserve());
+        let another = Options::tcp("127.0.0.1", nowhere.number());
+        for error in [
+            io::Error::from(io::ErrorKind::ConnectionReset).into(),
+            io::Error::from(io::ErrorKind::TimedOut).into(),
+            redial::dial(another).unwrap_err(),
+        ] {
+            let mut attempts = 0;
+            let mut fail = || -> redial::Result<()> {
+                attempts += 1;
+                Err(error.clone())
+            };
+            EAGER.run(&pool, |_| fail()).unwrap_err();
+            EAGER.run_idempotent(&pool, |conn| conn.call_with("PING", (), |_| fail())).unwrap_err();
+            EAGER.run(&pool, |conn| conn.transaction("key", |_, _| fail())).unwrap_err();
+            assert_eq!(attempts, 3, "{error}");
+        }
+    });
+}
+
+#[test]
+fn a_refusal_among_allowed_errors_is_tried_again() {
+    both(|redis| {
+        let (pool, nowhere, mut attempts) = (redis.pool_of_one(), Port::reserve(), 0);
+        redis.cli(&format!("REPLICAOF 127.0.0.1 {}", nowhere.number()));
+        let mut pipeline = Pipeline::new();
+        let stored = pipeline.allow_errors().set("key", 1);
+        let outcome = EAGER.run_idempotent(&pool, |conn| {
+            attempts += 1;
+            conn.run(&pipeline)?.get(stored)
+        });
+        assert!(refused(outcome, "READONLY").is_transient() && attempts == 3);
     });
 }

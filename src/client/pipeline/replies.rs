@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Pipeline, Slot};
 use crate::catalog::Spread;
 use crate::codec::{Frame, FromReply, Kind};
-use crate::error::{Error, ErrorKind, Progress, Result};
+use crate::error::{Error, ErrorKind, Progress, Result, ServerError};
 
 /// The replies to one run of a [`Pipeline`], ready to be converted.
 pub struct Replies {
@@ -52,6 +52,10 @@ impl Replies {
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.roots.is_empty()
+    }
+
+    pub(crate) fn errors(&self) -> impl Iterator<Item = ServerError> {
+        self.roots.iter().filter_map(|&root| self.frame.error(root))
     }
 }
 
