@@ -29,9 +29,7 @@ impl Class {
     pub fn of_reply(reply: &ServerError) -> Self {
         match reply.code() {
             "MOVED" | "ASK" => Self::Redirect,
-            "LOADING" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "BUSY" => {
-                Self::Refusal
-            }
+            _ if reply.is_passing() => Self::Refusal,
             _ => Self::Final,
         }
     }

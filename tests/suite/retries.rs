@@ -170,3 +170,37 @@ fn a_refusal_among_allowed_errors_is_tried_again() {
         assert!(refused(outcome, "READONLY").is_transient() && attempts == 3);
     });
 }
+
+#[test]
+fn a_script_that_a_replica_refused_is_run_again_but_not_one_that_only_says_so() {
+    both(|redis| {
+        let (pool, nowhere) = (redis.pool_of_one(), Port::reserve());
+        let demotion = format!("REPLICAOF 127.0.0.1 {}", nowhere.number());
+        let mut changes = [&demotion, "REPLICAOF NO ONE"].into_iter();
+        let sum = EAGER.run(&pool, |conn| {
+            redis.cli(changes.next().unwrap());
+            conn.eval::<i64>("return redis.call('INCR', KEYS[1])", "n", ())
+        });
+        assert_eq!(sum.unwrap(), 1);
+
+        for ending in [
+            r#"error("-READONLY You can't write against a read only replica.")"#,
+            "return redis.error_reply('READONLY for now')",
+        ] {
+            let script = format!("redis.call('INCR', KEYS[1]) {ending}");
+            let error = EAGER.run(&pool, |conn| conn.eval::<i64>(&script, "forged", ()));
+            assert!(!error.unwrap_err().is_transient());
+            assert_eq!(redis.cli("GETDEL forged"), "1");
+        }
+    });
+}
+
+#[test]
+fn a_transaction_that_a_replica_refuses_at_exec_is_transient() {
+    both(|redis| {
+        let (mut conn, nowhere) = (redis.conn(), Port::reserve());
+        conn.call::<()>("MULTI", ()).and_then(|()| conn.call::<()>("INCR", "n")).unwrap();
+        redis.cli(&format!("REPLICAOF 127.0.0.1 {}", nowhere.number()));
+        assert!(refused(conn.call::<()>("EXEC", ()), "EXECABORT").is_transient());
+    });
+}
