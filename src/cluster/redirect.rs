@@ -47,6 +47,9 @@ impl Nodes {
             }
             self.doubt(target.as_deref());
             Some(target.map_or(Target::BySlot, Target::Moved))
+        } else if error.code() == Some("UNBLOCKED") {
+            // Sent again, `XREAD … $` would skip entries.
+            None
         } else if error.is_connection_failure() || error.is_refusal() {
             if error.code() != Some("TRYAGAIN") {
                 node.set_suspect(true);

@@ -204,3 +204,46 @@ fn a_transaction_that_a_replica_refuses_at_exec_is_transient() {
         assert!(refused(conn.call::<()>("EXEC", ()), "EXECABORT").is_transient());
     });
 }
+
+#[test]
+fn a_block_that_a_demotion_ends_is_run_again_but_not_one_that_an_operator_ends() {
+    both(|redis| {
+        let (pool, nowhere) = (redis.pool_of_one(), Port::reserve());
+        let patient = EAGER.attempts(999).backoff(BRIEF, BRIEF);
+        let pop = || patient.run(&pool, |conn| conn.blpop::<String, i64>("jobs", None));
+        std::thread::scope(|threads| {
+            let popped = threads.spawn(pop);
+            redis.wait_for_blocked(1);
+            redis.cli(&format!("REPLICAOF 127.0.0.1 {}", nowhere.number()));
+            redis.cli("REPLICAOF NO ONE");
+            redis.cli("RPUSH jobs 7");
+            assert_eq!(popped.join().unwrap().unwrap().unwrap().1, 7);
+
+            let id = client_id(&mut pool.get().unwrap());
+            let popped = threads.spawn(pop);
+            redis.wait_for_blocked(1);
+            redis.cli(&format!("CLIENT UNBLOCK {id} ERROR"));
+            assert!(!refused(popped.join().unwrap(), "UNBLOCKED").is_transient());
+        });
+    });
+}
+
+#[test]
+fn errors_say_whether_they_may_pass() {
+    both_with("maxclients 1\n", |redis| {
+        let (pool, nowhere) = (redis.pool_of_one(), Port::reserve());
+        let class = |error: Error| (error.is_transient(), error.is_connection_failure());
+        let mut conn = pool.get().unwrap();
+        assert_eq!(class(conn.call::<()>("GET", ()).unwrap_err()), (false, false));
+        assert_eq!(class(pool.try_get().unwrap_err()), (true, false));
+        assert!(redial::dial(redis.options()).unwrap_err().is_transient());
+        let refused = redial::dial(Options::tcp("127.0.0.1", nowhere.number()));
+        assert_eq!(class(refused.unwrap_err()), (true, true));
+        assert_eq!(class(io::Error::from(io::ErrorKind::ConnectionReset).into()), (false, false));
+
+        redis.server.kill();
+        assert_eq!(class(conn.ping().unwrap_err()), (true, true));
+        pool.close();
+        assert_eq!(class(pool.get().unwrap_err()), (false, false));
+    });
+}
