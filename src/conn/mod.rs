@@ -13,7 +13,8 @@ use std::{fmt, thread};
 
 pub(crate) use dial::Connector;
 pub use dial::dial;
-pub(crate) use reuse::Unfit;
+pub(crate) use reuse::CloseReason;
+use session::Session;
 pub use split::{ReceiveHalf, SendHalf};
 pub(crate) use stream::RespStream;
 
@@ -24,7 +25,6 @@ use crate::codec::{ArgList, Args, Frame, FromReply, Pushes, Reply};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::Options;
 use crate::wait::{Cancel, Limits, Wait, Watch};
-use session::Session;
 
 /// A connection to a server, from [`dial`] or a [`Pool`](crate::Pool).
 ///

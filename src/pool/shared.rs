@@ -10,10 +10,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::settings::PoolSettings;
-use super::stats::{Departure, PoolStats};
+use super::stats::PoolStats;
 use super::tokens::Tokens;
 use crate::client::trace;
-use crate::conn::{Conn, Connector};
+use crate::conn::{CloseReason, Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Limits, lock};
 
@@ -102,15 +102,15 @@ impl Shared {
         // turn.
         let mut silent_since = None;
         while let Some((mut entry, stale)) = candidate {
-            let stale =
-                stale.or((silent_since >= Some(entry.idle_since)).then_some(Departure::TestFailed));
-            let Some(departure) = stale.or_else(|| self.test(&mut entry, now, limits).err()) else {
+            let stale = stale
+                .or((silent_since >= Some(entry.idle_since)).then_some(CloseReason::TestFailed));
+            let Some(reason) = stale.or_else(|| self.test(&mut entry, now, limits).err()) else {
                 return Ok((entry, lease));
             };
             if entry.conn.error().is_some_and(Error::is_timeout) {
                 silent_since = Some(entry.idle_since);
             }
-            self.discard(entry, departure);
+            self.discard(entry, reason);
             // If it is the checkout that has run out of time, the others are not to blame.
             limits
                 .start(None)
@@ -180,7 +180,7 @@ impl Shared {
         &self,
         state: &mut State,
         now: Instant,
-    ) -> Option<(Box<Entry>, Option<Departure>)> {
+    ) -> Option<(Box<Entry>, Option<CloseReason>)> {
         let oldest_is_stale = self.staleness(state, state.idle.front()?, now).is_some();
         let entry = if oldest_is_stale { state.idle.pop_front() } else { state.idle.pop_back() }?;
         let stale = self.staleness(state, &entry, now);
@@ -188,31 +188,31 @@ impl Shared {
     }
 
     #[inline]
-    fn staleness(&self, state: &State, entry: &Entry, now: Instant) -> Option<Departure> {
+    fn staleness(&self, state: &State, entry: &Entry, now: Instant) -> Option<CloseReason> {
         if entry.generation != state.generation || state.closed {
-            Some(Departure::Retired)
+            Some(CloseReason::Retired)
         } else if entry.expires.is_some_and(|expires| now >= expires) {
-            Some(Departure::MaxLifetime)
+            Some(CloseReason::MaxLifetime)
         } else if self
             .settings
             .idle_timeout
             .is_some_and(|limit| now.saturating_duration_since(entry.idle_since) >= limit)
         {
-            Some(Departure::IdleTimeout)
+            Some(CloseReason::IdleTimeout)
         } else {
             None
         }
     }
 
     #[inline]
-    fn test(&self, entry: &mut Entry, now: Instant, limits: &Limits) -> Result<(), Departure> {
+    fn test(&self, entry: &mut Entry, now: Instant, limits: &Limits) -> Result<(), CloseReason> {
         entry.conn.check_idle()?;
         if let Some(test) = &self.settings.test_on_borrow {
             let idle_for = now.saturating_duration_since(entry.idle_since);
             entry
                 .conn
                 .under(limits, |conn| test(conn, idle_for))
-                .map_err(|_| Departure::TestFailed)?;
+                .map_err(|_| CloseReason::TestFailed)?;
             entry.conn.tidy()?;
         }
         Ok(())
@@ -260,10 +260,10 @@ impl Shared {
     }
 
     #[cold]
-    fn discard(&self, entry: Box<Entry>, departure: Departure) {
+    fn discard(&self, entry: Box<Entry>, reason: CloseReason) {
         drop(entry);
-        lock(&self.state).stats.count(departure);
-        trace::discarded(self.connector.options(), &departure);
+        lock(&self.state).stats.count(reason);
+        trace::discarded(self.connector.options(), &reason);
     }
 
     pub fn stats(&self) -> PoolStats {
@@ -286,7 +286,7 @@ impl Shared {
             state.borrowed += usize::from(lease.is_some());
             let entry = state.idle.pop_front();
             drop(state);
-            entry.into_iter().for_each(|entry| self.discard(entry, Departure::Retired));
+            entry.into_iter().for_each(|entry| self.discard(entry, CloseReason::Retired));
             drop(lease);
             state = lock(&self.state);
         }
@@ -330,21 +330,21 @@ impl Lease {
     #[inline]
     pub fn check_in(&mut self, mut entry: Box<Entry>) {
         let fitness = if thread::panicking() {
-            Err(Departure::Broken)
+            Err(CloseReason::Broken)
         } else if entry.conn.id() != entry.conn_id {
-            Err(Departure::Removed)
+            Err(CloseReason::Removed)
         } else {
-            entry.conn.tidy().map_err(Departure::from)
+            entry.conn.tidy()
         };
-        if let Err(departure) = fitness {
-            return self.pool.discard(entry, departure);
+        if let Err(reason) = fitness {
+            return self.pool.discard(entry, reason);
         }
         let now = Instant::now();
         entry.idle_since = now;
         let pool = &*self.pool;
         let mut state = lock(&pool.state);
         let surplus = match pool.staleness(&state, &entry, now) {
-            Some(departure) => Some((entry, departure)),
+            Some(reason) => Some((entry, reason)),
             None => {
                 state.idle.push_back(entry);
                 // Closing a connection that a waiter would have to dial again helps nobody.
@@ -353,7 +353,7 @@ impl Lease {
                 too_many
                     .then(|| state.idle.pop_front())
                     .flatten()
-                    .map(|oldest| (oldest, Departure::MaxIdle))
+                    .map(|oldest| (oldest, CloseReason::MaxIdle))
             }
         };
         match surplus {
@@ -361,16 +361,16 @@ impl Lease {
                 self.returned = true;
                 release(state, now);
             }
-            Some((entry, departure)) => {
+            Some((entry, reason)) => {
                 drop(state);
-                pool.discard(entry, departure);
+                pool.discard(entry, reason);
             }
         }
     }
 
     /// Counts a connection that its borrower has taken away.
     pub fn forfeit(&self) {
-        lock(&self.pool.state).stats.count(Departure::Removed);
+        lock(&self.pool.state).stats.count(CloseReason::Removed);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::conn::Unfit;
+use crate::conn::CloseReason;
 
 /// A snapshot of a pool, from [`Pool::stats`](crate::Pool::stats). The first three fields are
 /// present counts, and the others only grow.
@@ -43,40 +43,17 @@ pub struct PoolStats {
     pub removed: u64,
 }
 
-/// Why a connection leaves the pool.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Departure {
-    Broken,
-    Altered,
-    IdleTimeout,
-    MaxLifetime,
-    MaxIdle,
-    TestFailed,
-    Retired,
-    Removed,
-}
-
-impl From<Unfit> for Departure {
-    fn from(unfit: Unfit) -> Self {
-        match unfit {
-            Unfit::Broken => Self::Broken,
-            Unfit::Altered => Self::Altered,
-            Unfit::Demoted => Self::Retired,
-        }
-    }
-}
-
 impl PoolStats {
-    pub(super) fn count(&mut self, departure: Departure) {
-        *match departure {
-            Departure::Broken => &mut self.closed_broken,
-            Departure::Altered => &mut self.closed_altered,
-            Departure::IdleTimeout => &mut self.closed_idle_timeout,
-            Departure::MaxLifetime => &mut self.closed_max_lifetime,
-            Departure::MaxIdle => &mut self.closed_max_idle,
-            Departure::TestFailed => &mut self.closed_test_failed,
-            Departure::Retired => &mut self.closed_retired,
-            Departure::Removed => &mut self.removed,
+    pub(super) fn count(&mut self, reason: CloseReason) {
+        *match reason {
+            CloseReason::Broken => &mut self.closed_broken,
+            CloseReason::Altered => &mut self.closed_altered,
+            CloseReason::IdleTimeout => &mut self.closed_idle_timeout,
+            CloseReason::MaxLifetime => &mut self.closed_max_lifetime,
+            CloseReason::MaxIdle => &mut self.closed_max_idle,
+            CloseReason::TestFailed => &mut self.closed_test_failed,
+            CloseReason::Retired => &mut self.closed_retired,
+            CloseReason::Removed => &mut self.removed,
         } += 1;
     }
 }
