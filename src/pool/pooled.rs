@@ -3,9 +3,11 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use super::shared::{Entry, Lease};
+use super::Token;
+use super::idle::Entry;
 use crate::client::{Client, forward_dispatch};
-use crate::conn::Conn;
+use crate::conn::{CloseReason, Conn};
+use crate::wait::lock;
 
 const HELD: &str = "the entry is only taken as the connection goes away";
 
@@ -16,25 +18,28 @@ const HELD: &str = "the entry is only taken as the connection goes away";
 pub struct PooledConn {
     entry: Option<Box<Entry>>,
     /// Declared last, so that a connection is closed before its token is free.
-    lease: Lease,
+    token: Token,
 }
 
 impl PooledConn {
     #[inline]
-    pub(super) fn new((entry, lease): (Box<Entry>, Lease)) -> Self {
-        Self { entry: Some(entry), lease }
+    pub(super) fn new(entry: Box<Entry>, token: Token) -> Self {
+        Self { entry: Some(entry), token }
     }
 
     /// Closes the connection in place of returning it.
     pub fn destroy(mut self) {
-        self.entry = None;
-        self.lease.forfeit();
+        drop(self.remove());
     }
 
     /// Takes the connection out of the pool, which no longer counts it.
     pub fn detach(mut self) -> Conn {
-        self.lease.forfeit();
-        self.entry.take().expect(HELD).conn
+        self.remove().conn
+    }
+
+    fn remove(&mut self) -> Box<Entry> {
+        lock(&self.token.pool.0.state).stats.count(CloseReason::Removed);
+        self.entry.take().expect(HELD)
     }
 }
 
@@ -58,7 +63,7 @@ impl Drop for PooledConn {
     #[inline]
     fn drop(&mut self) {
         if let Some(entry) = self.entry.take() {
-            self.lease.check_in(entry);
+            self.token.pool.put(entry);
         }
     }
 }

@@ -44,6 +44,22 @@ pub struct PoolStats {
 }
 
 impl PoolStats {
+    pub(super) fn begin_wait(&mut self) {
+        self.waiting += 1;
+        self.wait_count += 1;
+    }
+
+    pub(super) fn end_wait(&mut self, waited: Duration, timed_out: bool) {
+        self.waiting -= 1;
+        self.wait_duration = self.wait_duration.saturating_add(waited);
+        self.timeouts += u64::from(timed_out);
+    }
+
+    pub(crate) fn count_dial(&mut self, failed: bool) {
+        self.dials += 1;
+        self.dial_failures += u64::from(failed);
+    }
+
     pub(super) fn count(&mut self, reason: CloseReason) {
         *match reason {
             CloseReason::Broken => &mut self.closed_broken,

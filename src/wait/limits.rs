@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::Receiver;
+
 use super::{Cancel, Waker, Watch};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -48,6 +50,11 @@ impl Limits {
                 (a, b) => a.as_ref().or(b.as_ref()).cloned(),
             },
         }
+    }
+
+    /// The deadline and the cancellations alone.
+    pub fn without_timeout(&self) -> Self {
+        Self { timeout: None, ..self.clone() }
     }
 
     /// A wait between calls, which only a deadline or a cancellation ends.
@@ -161,6 +168,17 @@ impl Wait {
         let Some(cancels) = &self.cancels else { return Vec::new() };
         let Some(waker) = waker() else { return Vec::new() };
         cancels.iter().map(|cancel| cancel.watch(waker.clone())).collect()
+    }
+
+    /// A channel that gets a message if the wait is cancelled while the watches live.
+    pub fn watch_channel(&self) -> (Receiver<()>, Vec<Watch>) {
+        let mut cancelled = crossbeam_channel::never();
+        let watches = self.watch(|| {
+            let sender;
+            (sender, cancelled) = crossbeam_channel::bounded(1);
+            Some(Arc::new(move || _ = sender.try_send(())))
+        });
+        (cancelled, watches)
     }
 
     /// Has a cancellation unpark the current thread.
