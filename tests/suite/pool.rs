@@ -264,3 +264,72 @@ fn one_silent_test_condemns_the_connections_that_were_idle_longer() {
         assert_eq!((redis.cli("GET tests").as_str(), pool.stats().closed_test_failed), ("1", 5));
     });
 }
+
+#[test]
+fn threads_that_never_let_go_for_long_overtake_a_waiter_only_once_each() {
+    both(|redis| {
+        let (pool, turns, done) =
+            (redis.pool_of_one(), AtomicUsize::new(0), AtomicBool::new(false));
+        let held = pool.get().unwrap();
+        thread::scope(|threads| {
+            for _ in 0..3 {
+                threads.spawn(|| {
+                    while !done.load(Ordering::SeqCst) {
+                        let _conn = pool.get().unwrap();
+                        turns.fetch_add(1, Ordering::SeqCst);
+                    }
+                });
+            }
+            wait_until("they wait", || pool.stats().waiting == 3);
+            drop(held);
+            let mut overtaken: Vec<_> = (0..101)
+                .map(|_| {
+                    let held = pool.get().unwrap();
+                    let before = turns.load(Ordering::SeqCst);
+                    wait_until("they wait again", || pool.stats().waiting == 3);
+                    drop(held);
+                    let _held = pool.get().unwrap();
+                    turns.load(Ordering::SeqCst) - before
+                })
+                .collect();
+            done.store(true, Ordering::SeqCst);
+            // The median, as this thread can lose the processor before it begins to wait.
+            overtaken.sort_unstable();
+            assert_eq!(overtaken[50], 3, "{overtaken:?}");
+        });
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_waiter_sleeps_while_the_connection_is_held() {
+    let sleeps = || {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.unwrap().trim().parse::<u64>().unwrap()
+    };
+    both(|redis| {
+        let pool = redis.pool_of_one();
+        let hold =
+            |mut conn: PooledConn| conn.blpop::<String, String>("nothing", BRIEF * 4).unwrap();
+        let held = pool.get().unwrap();
+        thread::scope(|threads| {
+            let waiter = threads.spawn(|| {
+                let before = sleeps();
+                let conn = pool.get().unwrap();
+                let slept = sleeps() - before;
+                hold(conn);
+                slept
+            });
+            while pool.stats().waiting == 0 {
+                thread::yield_now();
+            }
+            drop(held);
+            let before = sleeps();
+            let held = pool.get().unwrap();
+            let slept = sleeps() - before;
+            hold(held);
+            assert!(slept.max(waiter.join().unwrap()) < 10);
+        });
+    });
+}
