@@ -18,6 +18,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use conn::ClusterConn;
+use nodes::{Nodes, Settings};
+use slot::slot_of;
+use slot_map::SlotMap;
 
 use crate::address::{Address, AddressMap};
 use crate::codec::{Arg, ArgList};
@@ -28,9 +31,6 @@ use crate::pool::{PoolSettings, PoolStats, PooledConn, pool_setters};
 use crate::pubsub::{self, Route, Subscriber};
 use crate::source::source;
 use crate::wait::{Limits, Wait};
-use nodes::{Nodes, Settings};
-use slot::slot_of;
-use slot_map::SlotMap;
 
 /// A Redis Cluster. Clones share its connections.
 ///
@@ -72,7 +72,11 @@ impl Cluster {
     /// A handle for the calling thread. The first one finds the nodes. It holds nothing that
     /// others wait for, so it can be kept.
     pub fn get(&self) -> Result<ClusterConn> {
-        self.0.slot_map_since(None, &self.wait())?;
+        self.get_under(&Limits::NONE)
+    }
+
+    fn get_under(&self, limits: &Limits) -> Result<ClusterConn> {
+        self.0.slot_map_since(None, &limits.start(self.0.options.timeout))?;
         Ok(ClusterConn::new(self.0.clone()))
     }
 

@@ -10,14 +10,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use conn::MuxConn;
+use shared_conn::SharedConn;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
 use crate::pubsub::Subscriber;
 use crate::source::source;
-use crate::wait::{SingleFlight, Wait, lock};
-use shared_conn::SharedConn;
+use crate::wait::{Limits, SingleFlight, Wait, lock};
 
 /// A caller's short timeout says little about the server, so its silence must last this long.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -71,8 +71,12 @@ impl Mux {
     /// A handle for the calling thread, which dials if there is no connection. It holds nothing
     /// that others wait for, so it can be kept.
     pub fn get(&self) -> Result<MuxConn> {
+        self.get_under(&Limits::NONE)
+    }
+
+    fn get_under(&self, limits: &Limits) -> Result<MuxConn> {
         if lock(&self.0.conn).is_none() {
-            self.0.conn(&Wait::at_most(None))?;
+            self.0.conn(&limits.start(None))?;
         }
         Ok(MuxConn::new(self.0.clone()))
     }
@@ -97,6 +101,10 @@ impl Mux {
     pub fn close(&self) {
         self.0.pool.close();
         self.0.retire_conn();
+    }
+
+    fn options(&self) -> &Options {
+        self.0.pool.options()
     }
 }
 

@@ -2,10 +2,13 @@
 
 mod retry;
 
+use std::time::{Duration, Instant};
+
 use crate::client::Client;
 use crate::error::Result;
 use crate::pool::{Pool, PooledConn};
 use crate::pubsub::Subscriber;
+use crate::wait::{Cancel, Limits};
 
 /// Something that threads share and get their connections from: a [`Pool`], a
 /// [`Mux`](crate::Mux) or a [`Cluster`](crate::Cluster). This trait is sealed.
@@ -24,12 +27,26 @@ use crate::pubsub::Subscriber;
     label = "expected a `Pool`, `Mux` or `Cluster`",
     note = "they are cheap to clone, so they need no `Arc`"
 )]
-pub trait Source: SealedSource + Clone + Send + Sync + 'static {
+#[allow(private_bounds, reason = "it seals the trait, and hides the method behind it")]
+pub trait Source: Checkout + Clone + Send + Sync + 'static {
     /// What [`get`](Self::get) returns.
     type Conn: Client + Send + 'static;
 
     /// A connection for the calling thread.
     fn get(&self) -> Result<Self::Conn>;
+
+    /// As [`get`](Self::get), but any wait and dial together take at most `limit`. It does not
+    /// hold for the calls that follow.
+    fn get_timeout(&self, limit: Duration) -> Result<Self::Conn> {
+        let deadline = Limits::deadline(Instant::now().checked_add(limit));
+        self.checkout(&Limits::timeout(None).and(&deadline))
+    }
+
+    /// As [`get`](Self::get), but `cancel` ends any wait or dial. It does not hold for the calls
+    /// that follow.
+    fn get_cancellable(&self, cancel: &Cancel) -> Result<Self::Conn> {
+        self.checkout(&Limits::cancel(cancel))
+    }
 
     /// A subscriber on connections of its own.
     fn subscriber(&self) -> Result<Subscriber>;
@@ -41,12 +58,37 @@ pub trait Source: SealedSource + Clone + Send + Sync + 'static {
     fn close(&self);
 }
 
-pub trait SealedSource {}
+pub(crate) trait Checkout {
+    /// A connection, under the caller's limits. A timeout among them replaces the source's own for
+    /// the wait, and a dial still has its connect timeout.
+    fn checkout(&self, limits: &Limits) -> Result<Self::Conn>
+    where
+        Self: Source;
+}
 
-/// Implements [`Source`] with a type's own methods of the same names.
+/// Implements [`Source`] with a type's own methods, and gives the type those that it lacks.
 macro_rules! source {
     ($type:ty, $conn:ty) => {
-        impl $crate::source::SealedSource for $type {}
+        impl $type {
+            /// As [`get`](Self::get), but any wait and dial together take at most `limit`, in
+            /// place of `wait_timeout`. A pool that is set not to wait still does not.
+            pub fn get_timeout(&self, limit: std::time::Duration) -> Result<$conn> {
+                $crate::Source::get_timeout(self, limit)
+            }
+
+            /// As [`get`](Self::get), but `cancel` ends any wait or dial. It does not hold for
+            /// the calls that follow.
+            pub fn get_cancellable(&self, cancel: &$crate::Cancel) -> Result<$conn> {
+                $crate::Source::get_cancellable(self, cancel)
+            }
+        }
+
+        impl $crate::source::Checkout for $type {
+            fn checkout(&self, limits: &$crate::wait::Limits) -> Result<$conn> {
+                limits.require_uncancelled().map_err(|error| error.on(self.options().address()))?;
+                self.get_under(limits)
+            }
+        }
 
         impl $crate::source::Source for $type {
             type Conn = $conn;

@@ -57,6 +57,10 @@ impl Limits {
         Self { timeout: None, ..self.clone() }
     }
 
+    pub fn require_uncancelled(&self) -> Result<()> {
+        if any_is_given(&self.cancels) { Err(cancelled()) } else { Ok(()) }
+    }
+
     /// A wait between calls, which only a deadline or a cancellation ends.
     pub fn for_pause(&self) -> Wait {
         self.and(&Self::timeout(None)).start(None)
@@ -137,7 +141,7 @@ impl Wait {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.cancels.as_deref().is_some_and(|cancels| cancels.iter().any(Cancel::is_cancelled))
+        any_is_given(&self.cancels)
     }
 
     /// How long the next nap may be, or why the wait is over.
@@ -150,7 +154,7 @@ impl Wait {
     #[inline]
     pub fn remaining_at(&self, now: Instant) -> Result<Duration> {
         if self.is_cancelled() {
-            return Err(Error::new(ErrorKind::Cancelled, "cancelled"));
+            return Err(cancelled());
         }
         match self.end() {
             None => Ok(LONGEST_NAP),
@@ -201,6 +205,15 @@ impl Wait {
             }
         }
     }
+}
+
+#[inline]
+fn any_is_given(cancels: &Option<Arc<[Cancel]>>) -> bool {
+    cancels.as_deref().is_some_and(|cancels| cancels.iter().any(Cancel::is_cancelled))
+}
+
+fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "cancelled")
 }
 
 fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {

@@ -14,6 +14,7 @@ mod properties;
 mod proxied;
 mod retries;
 mod scripts;
+mod sources;
 mod stored;
 mod structs;
 mod subscriber;

@@ -1,0 +1,53 @@
+//! What every `Source` has.
+
+use std::thread;
+
+use redial::prelude::*;
+use testbed::{Direction, Proxy};
+
+use crate::support::*;
+
+/// Runs a generic function on each kind of source, made from the options that an expression gives.
+macro_rules! on_each_source {
+    ($options:expr, |$source:ident| $test:expr) => {{
+        let $source = Pool::new($options).unwrap();
+        $test;
+        let $source = Mux::new($options).unwrap();
+        $test;
+        let $source = Cluster::new([$options]).unwrap();
+        $test;
+    }};
+}
+
+/// Has `work` dial a frozen server, and cancels it once it waits for the greeting.
+fn cancel_in_dial(proxy: &Proxy, work: impl FnOnce(&Cancel) -> redial::Result<()> + Send) {
+    let (cancel, before) = (Cancel::new(), proxy.passed(Direction::ToServer));
+    thread::scope(|threads| {
+        let work = threads.spawn(|| work(&cancel));
+        wait_until("it dials", || proxy.passed(Direction::ToServer) > before);
+        cancel.cancel();
+        fails(promptly(|| work.join()).unwrap(), ErrorKind::Cancelled);
+    });
+}
+
+#[test]
+fn a_limit_or_a_cancellation_ends_the_dial_of_any_source() {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port());
+    server.freeze();
+    let options = Options::tcp("127.0.0.1", proxy.port()).connect_timeout(PATIENCE);
+    on_each_source!(&options, |source| {
+        cancel_in_dial(&proxy, |cancel| source.get_cancellable(cancel).map(drop));
+        fails(promptly(|| source.get_timeout(BRIEF)), ErrorKind::Timeout);
+    });
+}
+
+#[test]
+fn a_signal_that_was_given_earlier_gets_no_connection() {
+    let (servers, cancel) = (testbed::Cluster::start(), Cancel::new());
+    cancel.cancel();
+    on_each_source!(servers.nodes[0].url(), |source| {
+        source.get_timeout(PATIENCE).unwrap().ping().unwrap();
+        fails(source.get_cancellable(&cancel), ErrorKind::Cancelled);
+    });
+}
