@@ -43,7 +43,7 @@ impl Retry {
         self
     }
 
-    /// Has `cancel` end the pauses, and the calls that the work makes.
+    /// Has `cancel` end the pauses, the wait for a connection, and the calls that the work makes.
     pub fn cancel(self, cancel: &Cancel) -> Self {
         Self { limits: self.limits.and(&Limits::cancel(cancel)), ..self }
     }

@@ -38,8 +38,9 @@ impl Retry {
         let mut failures = 0;
         loop {
             let mut attempt = Attempt::default();
-            let outcome =
-                attempt.run(source.get(), |conn| work(&mut AnyClient::new(conn, &self.limits)));
+            let outcome = attempt.run(source.checkout(&self.limits), |conn| {
+                work(&mut AnyClient::new(conn, &self.limits))
+            });
             let Err(error) = &outcome else { return outcome };
             failures += 1;
             let may_have_run = attempt.wrote || error.outcome_unknown();

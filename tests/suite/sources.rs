@@ -51,3 +51,26 @@ fn a_signal_that_was_given_earlier_gets_no_connection() {
         fails(source.get_cancellable(&cancel), ErrorKind::Cancelled);
     });
 }
+
+#[test]
+fn a_retry_that_is_cancelled_leaves_a_dial_or_a_full_pool() {
+    let server = Server::start();
+    let (pool, cancel) =
+        (Pool::builder(server.url()).max_active(1).build().unwrap(), Cancel::new());
+    let _held = pool.get().unwrap();
+    thread::scope(|threads| {
+        let work = threads.spawn(|| Retry::new().cancel(&cancel).run(&pool, |conn| conn.ping()));
+        wait_until("it waits", || pool.stats().waiting == 1);
+        cancel.cancel();
+        fails(promptly(|| work.join()).unwrap(), ErrorKind::Cancelled);
+    });
+
+    let proxy = Proxy::to(server.port());
+    server.freeze();
+    let options = Options::tcp("127.0.0.1", proxy.port()).connect_timeout(PATIENCE);
+    on_each_source!(&options, |source| {
+        cancel_in_dial(&proxy, |cancel| {
+            Retry::new().cancel(cancel).run(&source, |conn| conn.ping())
+        })
+    });
+}
