@@ -18,6 +18,7 @@ type TestOnBorrow = dyn Fn(&mut Conn, Duration) -> Result<()> + Send + Sync;
 pub(crate) struct PoolSettings {
     pub max_active: usize,
     pub max_idle: Option<usize>,
+    pub min_idle: usize,
     pub wait: bool,
     pub wait_timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
@@ -31,6 +32,7 @@ impl Default for PoolSettings {
         Self {
             max_active: DEFAULT_SIZE,
             max_idle: None,
+            min_idle: 0,
             wait: true,
             wait_timeout: Some(Duration::from_secs(30)),
             idle_timeout: Some(Duration::from_secs(300)),
@@ -48,12 +50,23 @@ impl PoolSettings {
                 "max_active is at most {LARGEST_SIZE}: use 0 for no limit"
             )));
         }
+        let most = if self.max_active == 0 { LARGEST_SIZE } else { self.max_active };
+        let most = most.min(self.max_idle());
+        if self.min_idle > most {
+            return Err(Error::config(format!(
+                "min_idle is {}, but max_active and max_idle allow only {most}",
+                self.min_idle
+            )));
+        }
         Ok(())
     }
 
     #[inline]
     pub(super) fn max_idle(&self) -> usize {
-        self.max_idle.unwrap_or(if self.max_active == 0 { DEFAULT_SIZE } else { self.max_active })
+        self.max_idle.unwrap_or(match self.max_active {
+            0 => DEFAULT_SIZE.max(self.min_idle),
+            limit => limit,
+        })
     }
 }
 
@@ -62,6 +75,7 @@ impl fmt::Debug for PoolSettings {
         f.debug_struct("PoolSettings")
             .field("max_active", &self.max_active)
             .field("max_idle", &self.max_idle())
+            .field("min_idle", &self.min_idle)
             .field("wait", &self.wait)
             .field("wait_timeout", &self.wait_timeout)
             .field("idle_timeout", &self.idle_timeout)
@@ -84,6 +98,13 @@ macro_rules! pool_setters {
         /// that has no limit.
         pub fn max_idle(mut self, n: usize) -> Self {
             self.pool.max_idle = Some(n);
+            self
+        }
+
+        /// How many idle connections `idle_timeout` spares, and how many `warm` dials. The default
+        /// is 0. No thread dials to keep the number up.
+        pub fn min_idle(mut self, n: usize) -> Self {
+            self.pool.min_idle = n;
             self
         }
 

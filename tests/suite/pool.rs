@@ -333,3 +333,17 @@ fn a_waiter_sleeps_while_the_connection_is_held() {
         });
     });
 }
+
+#[test]
+fn the_idle_timeout_spares_min_idle_connections() {
+    both(|redis| {
+        let pool = redis.pool().min_idle(2).idle_timeout(Duration::ZERO).build().unwrap();
+        drop([(); 5].map(|()| pool.get().unwrap()));
+        pool.get().unwrap().ping().unwrap();
+        assert_eq!((counts(&pool), pool.stats().dials), ((2, 2), 5));
+
+        says(&fails(redis.pool().min_idle(33).build(), ErrorKind::Config), "only 32");
+        fails(redis.pool().min_idle(3).max_idle(2).build(), ErrorKind::Config);
+        redis.pool().min_idle(100).max_active(0).build().unwrap();
+    });
+}
