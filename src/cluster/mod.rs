@@ -80,6 +80,13 @@ impl Cluster {
         Ok(ClusterConn::new(self.0.clone()))
     }
 
+    /// Finds the nodes now, and dials `min_idle` connections, at least one, to each primary. If
+    /// one can't be reached, that is the error, and the others are still dialed.
+    pub fn warm(&self) -> Result<()> {
+        let slot_map = self.0.slot_map(&self.wait())?;
+        slot_map.shards.iter().map(|shard| shard.primary.pool.warm()).fold(Ok(()), Result::and)
+    }
+
     /// A connection to one node, which follows no redirect.
     pub fn get_node(&self, address: &Address) -> Result<PooledConn> {
         let find = |slot_map: Arc<SlotMap>| {

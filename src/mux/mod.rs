@@ -81,6 +81,12 @@ impl Mux {
         Ok(MuxConn::new(self.0.clone()))
     }
 
+    /// Dials the shared connection now, and `min_idle` connections for the pool behind it.
+    pub fn warm(&self) -> Result<()> {
+        self.get()?;
+        self.0.pool.fill_to_min_idle()
+    }
+
     /// A subscriber on a connection of its own.
     pub fn subscriber(&self) -> Result<Subscriber> {
         self.0.pool.subscriber()

@@ -48,6 +48,10 @@ pub trait Source: Checkout + Clone + Send + Sync + 'static {
         self.checkout(&Limits::cancel(cancel))
     }
 
+    /// Dials now, so that the first calls need not and a wrong address or password shows at the
+    /// start: `min_idle` connections, and at least one, to each primary.
+    fn warm(&self) -> Result<()>;
+
     /// A subscriber on connections of its own.
     fn subscriber(&self) -> Result<Subscriber>;
 
@@ -95,6 +99,10 @@ macro_rules! source {
 
             fn get(&self) -> Result<$conn> {
                 self.get()
+            }
+
+            fn warm(&self) -> Result<()> {
+                self.warm()
             }
 
             fn subscriber(&self) -> Result<Subscriber> {

@@ -74,3 +74,25 @@ fn a_retry_that_is_cancelled_leaves_a_dial_or_a_full_pool() {
         })
     });
 }
+
+#[test]
+fn warming_dials_min_idle_connections_to_each_primary() {
+    let servers = testbed::Cluster::start();
+    let options = Options::from_url(&servers.nodes[0].url()).unwrap().client_name(TESTED);
+    let warmed = |source: &dyn Fn() -> redial::Result<()>| {
+        source().and_then(|()| source()).unwrap();
+        servers.nodes.iter().map(|node| node.clients(TESTED).len()).collect::<Vec<_>>()
+    };
+    let pool = Pool::new(&options).unwrap();
+    assert_eq!(warmed(&|| pool.warm()), [1, 0, 0]);
+    let mux = Mux::builder(&options).min_idle(2).build().unwrap();
+    assert_eq!(warmed(&|| mux.warm()), [4, 0, 0]);
+    let cluster = Cluster::builder([&options]).min_idle(3).build().unwrap();
+    assert_eq!(warmed(&|| Source::warm(&cluster)), [7, 3, 3]);
+
+    on_each_source!(options.clone().username("ada").password("wrong"), |source| {
+        refused(source.warm(), "WRONGPASS");
+        source.close();
+        fails(source.warm(), ErrorKind::Closed);
+    });
+}
