@@ -141,6 +141,11 @@ impl Cluster {
         self.0.all().iter().map(|node| (node.address().clone(), node.pool.stats())).collect()
     }
 
+    /// The sum of those counts. What a node has counted stays in it after the node has left.
+    pub fn total_stats(&self) -> PoolStats {
+        self.0.total_stats()
+    }
+
     /// Retires every present connection, as [`Pool::reset`](crate::Pool::reset) does.
     pub fn reset(&self) {
         self.0.all().iter().for_each(|node| node.pool.reset());

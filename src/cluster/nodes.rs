@@ -12,7 +12,7 @@ use crate::client::{AnyClient, Client};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::pool::PoolSettings;
+use crate::pool::{PoolSettings, PoolStats};
 use crate::wait::{Limits, SingleFlight, Wait, lock};
 
 /// However many calls fail, the cluster is asked no more often than this.
@@ -45,6 +45,8 @@ struct State {
     /// The node to ask first: the target of the latest `MOVED` knows the most.
     informant: Option<Address>,
     asked_at: Option<Instant>,
+    /// What the nodes that have left had counted.
+    departed: PoolStats,
     closed: bool,
 }
 
@@ -125,6 +127,10 @@ impl Nodes {
         let mut state = lock(&self.state);
         let gone: Vec<_> =
             state.nodes.extract_if(|address, _| !present.contains_key(address)).collect();
+        for (_, node) in &gone {
+            let counted = PoolStats { active: 0, idle: 0, waiting: 0, ..node.pool.stats() };
+            state.departed = counted.plus(state.departed.clone());
+        }
         state.slot_map = Some(slot_map);
         drop(state);
         for (_, node) in gone {
@@ -190,6 +196,15 @@ impl Nodes {
 
     pub fn all(&self) -> Vec<Arc<Node>> {
         lock(&self.state).nodes.values().cloned().collect()
+    }
+
+    pub fn total_stats(&self) -> PoolStats {
+        let state = lock(&self.state);
+        state
+            .nodes
+            .values()
+            .map(|node| node.pool.stats())
+            .fold(state.departed.clone(), PoolStats::plus)
     }
 
     pub fn close(&self) {

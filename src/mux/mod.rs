@@ -53,6 +53,7 @@ struct Shared {
     pool: Pool,
     conn: Mutex<Option<Arc<SharedConn>>>,
     dialing: SingleFlight,
+    stats: Mutex<PoolStats>,
     /// This user has been seen to be allowed `MULTI`.
     may_multi: AtomicBool,
 }
@@ -97,6 +98,12 @@ impl Mux {
         self.0.pool.stats()
     }
 
+    /// As [`stats`](Self::stats), with the shared connection and its dials counted too.
+    pub fn total_stats(&self) -> PoolStats {
+        let active = lock(&self.0.conn).is_some().into();
+        self.stats().plus(PoolStats { active, ..lock(&self.0.stats).clone() })
+    }
+
     /// Retires every present connection. Calls that have been sent are still answered.
     pub fn reset(&self) {
         self.0.pool.reset();
@@ -128,7 +135,9 @@ impl Shared {
         if lock(&self.conn).is_none() {
             let patience =
                 self.pool.options().timeout.map_or(PATIENCE, |limit| limit.min(PATIENCE));
-            let conn = SharedConn::new(self.pool.dial_apart(&wait.for_step())?, patience)?;
+            let dialed = self.pool.dial_apart(&wait.for_step());
+            lock(&self.stats).count_dial(dialed.is_err());
+            let conn = SharedConn::new(dialed?, patience)?;
             *lock(&self.conn) = Some(Arc::new(conn));
             if self.pool.is_closed() {
                 self.retire_conn();
@@ -178,6 +187,7 @@ impl MuxBuilder {
             pool,
             conn: Mutex::default(),
             dialing: SingleFlight::default(),
+            stats: Mutex::default(),
             may_multi: false.into(),
         })))
     }

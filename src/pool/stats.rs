@@ -44,6 +44,27 @@ pub struct PoolStats {
 }
 
 impl PoolStats {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            active: self.active + other.active,
+            idle: self.idle + other.idle,
+            waiting: self.waiting + other.waiting,
+            wait_count: self.wait_count + other.wait_count,
+            wait_duration: self.wait_duration.saturating_add(other.wait_duration),
+            timeouts: self.timeouts + other.timeouts,
+            dials: self.dials + other.dials,
+            dial_failures: self.dial_failures + other.dial_failures,
+            closed_broken: self.closed_broken + other.closed_broken,
+            closed_altered: self.closed_altered + other.closed_altered,
+            closed_idle_timeout: self.closed_idle_timeout + other.closed_idle_timeout,
+            closed_max_lifetime: self.closed_max_lifetime + other.closed_max_lifetime,
+            closed_max_idle: self.closed_max_idle + other.closed_max_idle,
+            closed_test_failed: self.closed_test_failed + other.closed_test_failed,
+            closed_retired: self.closed_retired + other.closed_retired,
+            removed: self.removed + other.removed,
+        }
+    }
+
     pub(super) fn begin_wait(&mut self) {
         self.waiting += 1;
         self.wait_count += 1;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::client::Client;
 use crate::error::Result;
-use crate::pool::{Pool, PooledConn};
+use crate::pool::{Pool, PoolStats, PooledConn};
 use crate::pubsub::Subscriber;
 use crate::wait::{Cancel, Limits};
 
@@ -54,6 +54,9 @@ pub trait Source: Checkout + Clone + Send + Sync + 'static {
 
     /// A subscriber on connections of its own.
     fn subscriber(&self) -> Result<Subscriber>;
+
+    /// The counts of all its connections together, apart from those of subscribers.
+    fn total_stats(&self) -> PoolStats;
 
     /// Retires every present connection.
     fn reset(&self);
@@ -107,6 +110,10 @@ macro_rules! source {
 
             fn subscriber(&self) -> Result<Subscriber> {
                 self.subscriber()
+            }
+
+            fn total_stats(&self) -> $crate::PoolStats {
+                self.total_stats()
             }
 
             fn reset(&self) {

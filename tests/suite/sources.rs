@@ -96,3 +96,17 @@ fn warming_dials_min_idle_connections_to_each_primary() {
         fails(source.warm(), ErrorKind::Closed);
     });
 }
+
+#[test]
+fn the_total_counts_every_connection_and_forgets_no_dial() {
+    fn totals(source: &impl Source) -> (usize, u64) {
+        source.warm().unwrap();
+        (source.total_stats().active, source.total_stats().dials)
+    }
+    let servers = testbed::Cluster::start();
+    let url = servers.nodes[0].url();
+    assert_eq!(totals(&Pool::builder(&url).min_idle(2).build().unwrap()), (2, 2));
+    assert_eq!(totals(&Mux::builder(&url).min_idle(2).build().unwrap()), (3, 3));
+    // The nodes know the seed by another name, so it leaves once they are found.
+    assert_eq!(totals(&Cluster::new([url.replace("127.0.0.1", "localhost")]).unwrap()), (3, 4));
+}
