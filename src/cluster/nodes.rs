@@ -96,7 +96,7 @@ impl Nodes {
                 return Ok(slot_map);
             }
             self.refreshing
-                .join(wait, || if recent()?.is_some() { Ok(()) } else { self.refresh(wait) })?;
+                .run(wait, || if recent()?.is_some() { Ok(()) } else { self.refresh(wait) })?;
         }
     }
 

@@ -127,7 +127,7 @@ impl Shared {
             if let Some(conn) = lock(&self.conn).clone() {
                 return Ok(conn);
             }
-            self.dialing.join(wait, || self.dial(wait))?;
+            self.dialing.run(wait, || self.dial(wait))?;
         }
     }
 

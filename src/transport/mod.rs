@@ -2,6 +2,7 @@
 
 #[cfg(feature = "tls")]
 mod pem;
+mod resolver;
 mod socket;
 mod timed;
 #[cfg(feature = "tls")]

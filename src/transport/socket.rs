@@ -1,17 +1,17 @@
 //! TCP and Unix sockets.
 
+use std::io;
 use std::mem::MaybeUninit;
-use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 #[cfg(unix)]
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::{LARGEST_WRITE, Transport};
+use super::{LARGEST_WRITE, Transport, resolver};
 use crate::address::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::Wait;
@@ -26,31 +26,9 @@ pub(crate) fn connect(
 ) -> Result<Box<dyn Transport>> {
     match address {
         Address::Tcp { host, port } => {
-            Ok(Box::new(connect_any(&resolve(host, *port, wait)?, keepalive, wait)?))
+            Ok(Box::new(connect_any(&resolver::resolve(host, *port, wait)?, keepalive, wait)?))
         }
         Address::Unix(path) => connect_unix(path, wait),
-    }
-}
-
-/// The system's resolver has no timeout, so it runs on a thread that we can walk away from.
-fn resolve(host: &str, port: u16, wait: &Wait) -> Result<Vec<SocketAddr>> {
-    if let Ok(ip) = host.parse::<IpAddr>() {
-        return Ok(vec![SocketAddr::new(ip, port)]);
-    }
-    let (sender, answer) = mpsc::channel();
-    let _watch = wait.watch(|| {
-        let sender = sender.clone();
-        Some(Arc::new(move || drop(sender.send(None))))
-    });
-    let name = (host.to_owned(), port);
-    thread::Builder::new()
-        .name("redial-lookup".into())
-        .spawn(move || sender.send(Some(name.to_socket_addrs())).is_ok())?;
-    loop {
-        let remaining = wait.remaining().map_err(|error| error.within("looking up the name"))?;
-        if let Ok(Some(addresses)) = answer.recv_timeout(remaining) {
-            return Ok(addresses?.collect());
-        }
     }
 }
 

@@ -1,47 +1,88 @@
 //! Work that one thread does for all that need it at the same time.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, Thread};
+use std::thread;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender, select};
 
 use super::{Wait, lock};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
-#[derive(Default)]
-pub(crate) struct SingleFlight(Mutex<Option<Round>>);
+/// Callers share a success. They share a failure only if the work began after they asked, as an
+/// earlier one says nothing about now.
+pub(crate) struct SingleFlight<T = ()>(Arc<Mutex<Option<Arc<Flight<T>>>>>);
 
-#[derive(Default)]
-struct Round {
-    outcome: Arc<OnceLock<Result<()>>>,
-    waiters: Vec<Thread>,
+struct Flight<T> {
+    /// When the work began, and how it ended.
+    outcome: OnceLock<(Instant, Result<T>)>,
+    /// It loses its sender when the flight is over.
+    over: Receiver<()>,
 }
 
-impl SingleFlight {
-    /// Runs `work`, or waits for the thread that is at it and shares its result.
-    ///
-    /// If that thread panics or runs out of its own time, the others get `Ok`. So look again at
-    /// whether the work is done.
-    pub fn join(&self, wait: &Wait, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut current = lock(&self.0);
-        let Some(round) = &mut *current else {
-            let outcome = current.insert(Round::default()).outcome.clone();
-            drop(current);
-            let _finish = Finish(self);
-            let result = work();
-            if wait.remaining().is_ok() {
-                let _ = outcome.set(result.clone());
-            }
-            return result;
-        };
-        let outcome = round.outcome.clone();
-        round.waiters.push(thread::current());
-        drop(current);
-        let _watch = wait.watch_parked();
+/// The turn to do the work. If it is dropped unused, another caller gets one.
+pub(crate) struct Turn<T> {
+    owner: SingleFlight<T>,
+    flight: Arc<Flight<T>>,
+    _under_way: Sender<()>,
+}
+
+impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
+    /// Runs `work`, which `wait` limits, or waits for the thread that is at it.
+    pub fn run(&self, wait: &Wait, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.join(wait, |turn| turn.take(wait, &mut work))
+    }
+
+    /// As [`run`](Self::run), on a thread of its own, so that the work goes on when callers leave.
+    pub fn run_apart(
+        &self,
+        thread_name: &str,
+        wait: &Wait,
+        work: impl FnOnce() -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        self.join(wait, |turn| {
+            let work = AssertUnwindSafe(work.clone());
+            let panicked = |_| Err(Error::new(ErrorKind::Other, "a callback panicked"));
+            let run = move || {
+                turn.take(&Wait::at_most(None), || catch_unwind(work).unwrap_or_else(panicked))
+            };
+            Ok(thread::Builder::new().name(thread_name.into()).spawn(run).map(drop)?)
+        })
+    }
+
+    /// Waits for an outcome that this caller can share. With no work under way, it gets the turn.
+    pub fn join(&self, wait: &Wait, mut lead: impl FnMut(Turn<T>) -> Result<()>) -> Result<T> {
+        let (asked, (cancelled, _watches)) = (Instant::now(), wait.watch_channel());
         loop {
-            match outcome.get() {
-                Some(result) => return result.clone(),
-                None => thread::park_timeout(wait.remaining()?),
+            wait.remaining()?;
+            let (flight, turn) = self.board();
+            turn.map_or(Ok(()), &mut lead)?;
+            while flight.over.try_recv().is_err_and(|error| !error.is_disconnected()) {
+                let remaining = wait.remaining()?;
+                select! {
+                    recv(flight.over) -> _ => {}
+                    recv(cancelled) -> _ => {}
+                    default(remaining) => {}
+                }
+            }
+            match flight.outcome.get() {
+                Some((began, outcome)) if outcome.is_ok() || *began >= asked => {
+                    return outcome.clone();
+                }
+                _ => {}
             }
         }
+    }
+
+    fn board(&self) -> (Arc<Flight<T>>, Option<Turn<T>>) {
+        let mut current = lock(&self.0);
+        if let Some(flight) = &*current {
+            return (flight.clone(), None);
+        }
+        let (_under_way, over) = crossbeam_channel::bounded(0);
+        let flight = current.insert(Arc::new(Flight { outcome: OnceLock::new(), over })).clone();
+        (flight.clone(), Some(Turn { owner: Self(self.0.clone()), flight, _under_way }))
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -49,12 +90,71 @@ impl SingleFlight {
     }
 }
 
-struct Finish<'a>(&'a SingleFlight);
+impl<T> Default for SingleFlight<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
 
-impl Drop for Finish<'_> {
+impl<T> Turn<T> {
+    /// Does the work. A failure that comes from the end of `wait` is returned, and not shared.
+    pub fn take(self, wait: &Wait, work: impl FnOnce() -> Result<T>) -> Result<()> {
+        match (Instant::now(), work()) {
+            (_, Err(error)) if wait.remaining().is_err() => return Err(error),
+            outcome => drop(self.flight.outcome.set(outcome)),
+        }
+        Ok(())
+    }
+}
+
+impl<T> Drop for Turn<T> {
     fn drop(&mut self) {
-        let Some(round) = lock(&self.0.0).take() else { return };
-        let _ = round.outcome.set(Ok(()));
-        round.waiters.iter().for_each(Thread::unpark);
+        lock(&self.owner.0).take();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_caller_that_comes_during_the_work_shares_its_success_but_not_its_failure() {
+        for (first, expected) in [(Ok(1), 1), (Err(Error::other("too early")), 2)] {
+            let (flight, wait) = (SingleFlight::default(), Wait::at_most(None));
+            let (shared, turn) = flight.board();
+            let boarded = Arc::strong_count(&shared);
+            thread::scope(|threads| {
+                let mut late = None;
+                let work = || {
+                    late = Some(threads.spawn(|| flight.run(&wait, || Ok(2))));
+                    testbed::wait_until("it waits", || Arc::strong_count(&shared) > boarded);
+                    first
+                };
+                turn.unwrap().take(&wait, work).unwrap();
+                assert_eq!(late.unwrap().join().unwrap().unwrap(), expected);
+            });
+        }
+    }
+
+    #[test]
+    fn work_apart_outlives_its_caller_and_its_panic_is_an_error() {
+        let (flight, runs) = (SingleFlight::default(), Arc::new(AtomicUsize::new(0)));
+        let ((_hang, hanging), counter) = (crossbeam_channel::bounded::<()>(0), runs.clone());
+        let work = move || {
+            counter.fetch_add(1, Ordering::SeqCst);
+            hanging.recv().map_err(Error::other)
+        };
+        for _ in 0..3 {
+            let wait = Wait::at_most(Some(Duration::from_millis(20)));
+            assert!(flight.run_apart("test", &wait, work.clone()).unwrap_err().is_timeout());
+        }
+        testbed::wait_until("it has run once", || runs.load(Ordering::SeqCst) == 1);
+
+        let outcome =
+            SingleFlight::<()>::default().run_apart("test", &Wait::at_most(None), || panic!());
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Other);
     }
 }
