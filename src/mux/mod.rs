@@ -135,8 +135,9 @@ impl Shared {
         if lock(&self.conn).is_none() {
             let patience =
                 self.pool.options().timeout.map_or(PATIENCE, |limit| limit.min(PATIENCE));
-            let dialed = self.pool.dial_apart(&wait.for_step());
-            lock(&self.stats).count_dial(dialed.is_err());
+            let dialed = self.pool.connect(&wait.for_step(), |failure| {
+                lock(&self.stats).count_dial(failure.is_some())
+            });
             let conn = SharedConn::new(dialed?, patience)?;
             *lock(&self.conn) = Some(Arc::new(conn));
             if self.pool.is_closed() {

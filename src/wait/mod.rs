@@ -5,6 +5,7 @@ mod cancel;
 mod limits;
 mod locks;
 mod single_flight;
+mod throttle;
 
 pub(crate) use backoff::Backoff;
 pub use cancel::Cancel;
@@ -12,3 +13,4 @@ pub(crate) use cancel::{Waker, Watch};
 pub(crate) use limits::{Limits, Wait};
 pub(crate) use locks::{lock, nap};
 pub(crate) use single_flight::SingleFlight;
+pub(crate) use throttle::Throttle;

@@ -1,6 +1,10 @@
 //! What every `Source` has.
 
-use std::thread;
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Instant;
+use std::{io, thread};
 
 use redial::prelude::*;
 use testbed::{Direction, Proxy};
@@ -109,4 +113,57 @@ fn the_total_counts_every_connection_and_forgets_no_dial() {
     assert_eq!(totals(&Mux::builder(&url).min_idle(2).build().unwrap()), (3, 3));
     // The nodes know the seed by another name, so it leaves once they are found.
     assert_eq!(totals(&Cluster::new([url.replace("127.0.0.1", "localhost")]).unwrap()), (3, 4));
+}
+
+#[test]
+fn a_server_that_is_down_is_dialed_seldom_and_is_found_by_the_first_call_after_it_is_back() {
+    fn check(source: &impl Source, server: &Server) {
+        let (ping, done) = (|| source.get()?.ping(), AtomicBool::new(false));
+        server.kill();
+        thread::scope(|threads| {
+            let began = Instant::now();
+            for _ in 0..64 {
+                threads.spawn(|| {
+                    while !done.load(Ordering::SeqCst) {
+                        let _ = ping();
+                    }
+                });
+            }
+            // Each thread can dial once before the first failure is known.
+            wait_until("it has dialed for a while", || began.elapsed() > BRIEF * 10);
+            let (dials, allowed) =
+                (source.total_stats().dial_failures, 80 + began.elapsed().as_millis() as u64 / 25);
+            server.restart();
+            let first = ping();
+            done.store(true, Ordering::SeqCst);
+            assert!((2..allowed).contains(&dials), "{dials} dials");
+            first.unwrap();
+        });
+    }
+    let servers = testbed::Cluster::start();
+    on_each_source!(servers.nodes[0].url(), |source| check(&source, &servers.nodes[0]));
+}
+
+#[test]
+fn a_dial_that_hangs_after_failures_does_not_keep_others_from_dialing() {
+    let (server, dials) = (Server::start(), Arc::new(AtomicUsize::new(0)));
+    let (port, counter, (resume, resumed)) = (server.port(), dials.clone(), mpsc::channel::<()>());
+    let resumed = Mutex::new(resumed);
+    let options = Options::tcp("flaky", 1).dialer(move |_, _| {
+        match counter.fetch_add(1, Ordering::SeqCst) {
+            0 => return Err(io::ErrorKind::ConnectionRefused.into()),
+            1 => resumed.lock().unwrap().recv().unwrap(),
+            _ => {}
+        }
+        TcpStream::connect(("127.0.0.1", port))
+    });
+    let pool = Pool::new(options.connect_timeout(PATIENCE)).unwrap();
+    fails(pool.get(), ErrorKind::Io);
+    thread::scope(|threads| {
+        threads.spawn(|| pool.get().unwrap());
+        wait_until("it hangs", || dials.load(Ordering::SeqCst) == 2);
+        let other = promptly(|| pool.get());
+        resume.send(()).unwrap();
+        other.unwrap();
+    });
 }
