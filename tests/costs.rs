@@ -159,17 +159,35 @@ fn an_endless_reply_is_refused_at_the_limit() {
     }
 }
 
+#[test]
+#[ignore = "it needs the memory cap that `the_limits_hold_under_a_memory_cap` sets"]
+fn a_reply_below_the_limit_that_there_is_no_memory_for_is_too_large() {
+    for (start, filler) in [
+        ("$1000000000\r\n", "one large string"),
+        ("=1000000000\r\n", "txt:and so forth"),
+        ("*60000000\r\n", "$0\r\n\r\n"),
+    ] {
+        let peer = Peer::endless(start, filler);
+        let error = redial::dial(scripted(&peer)).unwrap().ping().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TooLarge, "{start:?}: {error}");
+    }
+
+    // The reply fits, and what it is converted to does not.
+    type Wide = (String, String, String, String, String, String, String, String);
+    let peer = Peer::answering(format!("*2000000\r\n{}", "_\r\n".repeat(2_000_000)));
+    let converted = redial::dial(scripted(&peer)).unwrap().call::<Vec<Option<Wide>>>("GET", "key");
+    assert_eq!(converted.unwrap_err().kind(), ErrorKind::TooLarge);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn the_limits_hold_under_a_memory_cap() {
+    let tests = "--include-ignored --test-threads 1 endless_reply never_a_header no_memory_for";
     let run = std::process::Command::new("sh")
-        .args([
-            "-c",
-            "ulimit -v 262144 && exec \"$0\" --test-threads 1 endless_reply never_a_header",
-        ])
+        .args(["-c", &format!("ulimit -v 262144 && exec \"$0\" {tests}")])
         .arg(std::env::current_exe().unwrap())
         .env("MALLOC_ARENA_MAX", "1")
         .output()
         .unwrap();
-    assert!(String::from_utf8_lossy(&run.stdout).contains("ok. 2 passed"), "{run:?}");
+    assert!(String::from_utf8_lossy(&run.stdout).contains("ok. 3 passed"), "{run:?}");
 }

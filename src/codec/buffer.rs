@@ -1,4 +1,8 @@
-//! When a reused buffer gives its memory back.
+//! How a buffer for replies grows, and when a reused one gives its memory back.
+
+use std::collections::TryReserveError;
+
+use crate::error::{Error, ErrorKind, Result};
 
 /// A buffer up to this many bytes is always kept.
 pub(crate) const ALWAYS_KEPT: usize = 64 << 10;
@@ -7,6 +11,34 @@ const NEVER_KEPT: usize = 4 << 20;
 /// One in between goes after this many small uses in a row. Freeing it after every use would
 /// make a run of big replies several times as costly.
 const SMALL_USES: u8 = 16;
+
+/// Makes room for `more` elements. A reply that there is no memory for must not end the process.
+#[inline(always)]
+pub(crate) fn reserve<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
+    if buffer.capacity() - buffer.len() >= more {
+        return Ok(());
+    }
+    buffer.try_reserve(more).map_err(no_memory)
+}
+
+/// An empty `Vec` with room for `count` elements, if there is the memory.
+#[inline]
+pub(crate) fn with_room<T>(count: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(count).map_err(no_memory)?;
+    Ok(values)
+}
+
+pub(crate) fn copy(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = with_room(bytes.len())?;
+    copy.extend_from_slice(bytes);
+    Ok(copy)
+}
+
+#[cold]
+pub(crate) fn no_memory(_: TryReserveError) -> Error {
+    Error::new(ErrorKind::TooLarge, "there is not enough memory for the reply")
+}
 
 /// Remembers how much of one buffer was needed lately.
 #[derive(Debug, Default)]

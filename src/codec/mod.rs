@@ -7,7 +7,7 @@ mod reply;
 mod structs;
 
 pub use args::*;
-pub(crate) use buffer::{ALWAYS_KEPT, BufferUsage};
+pub(crate) use buffer::{ALWAYS_KEPT, BufferUsage, copy, no_memory, reserve, with_room};
 pub use reply::*;
 #[cfg(feature = "serde")]
 pub use structs::*;

@@ -218,7 +218,7 @@ impl RespStream {
     }
 
     fn fill(&mut self, frame: &mut Frame) -> Result<()> {
-        let count = match self.parser.large_gap(frame) {
+        let count = match self.parser.large_gap(frame)? {
             // A `BufReader` lets a read as large as its buffer go straight through.
             Some(gap) => self.io.read(gap).inspect(|&count| self.parser.advance(count))?,
             None => self.io.fill_buf()?.len(),

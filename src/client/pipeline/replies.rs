@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Pipeline, Slot};
 use crate::catalog::Spread;
-use crate::codec::{Frame, FromReply, Kind};
+use crate::codec::{Frame, FromReply, Kind, with_room};
 use crate::error::{Error, ErrorKind, Progress, Result, ServerError};
 
 /// The replies to one run of a [`Pipeline`], ready to be converted.
@@ -34,7 +34,7 @@ impl Replies {
 
     /// Every reply, in order, as one type. As a [`Value`](crate::Value), an error is kept.
     pub fn all<T: FromReply>(&self) -> Result<Vec<T>> {
-        let mut values = Vec::with_capacity(self.roots.len());
+        let mut values = with_room(self.roots.len())?;
         for &root in &self.roots {
             match self.frame.view(root).nested().to() {
                 Ok(value) => values.push(value),

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 
 use super::convert::FromReply;
 use super::view::{Elements, Reply};
+use crate::codec::{no_memory, with_room};
 use crate::error::Result;
 
 impl<'a> Reply<'a> {
@@ -59,7 +60,7 @@ impl<'a> Rows<'a> {
         self,
         mut read: impl FnMut(&mut Elements<'a>) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut rows = Vec::with_capacity(self.count);
+        let mut rows = with_room(self.count)?;
         self.for_each(|row| read(row).map(|value| rows.push(value)))?;
         Ok(rows)
     }
@@ -89,7 +90,8 @@ impl<K: FromReply + Eq + Hash, V: FromReply, S: BuildHasher + Default> FromReply
 {
     fn from_reply(reply: Reply<'_>) -> Result<Self> {
         let rows = reply.rows(2)?;
-        let mut map = Self::with_capacity_and_hasher(rows.count, S::default());
+        let mut map = Self::default();
+        map.try_reserve(rows.count).map_err(no_memory)?;
         rows.for_each(|row| {
             map.insert(row.convert()?, row.convert()?);
             Ok(())

@@ -2,6 +2,7 @@
 
 use super::tokens::parse_float;
 use super::view::{Reply, not_utf8};
+use crate::codec::with_room;
 use crate::error::{Result, ServerError};
 
 /// A type that a reply can be converted to.
@@ -65,7 +66,7 @@ pub trait FromReply: Sized {
     #[inline]
     fn vec_from_reply(reply: Reply<'_>) -> Result<Vec<Self>> {
         let elements = reply.into_elements()?;
-        let mut values = Vec::with_capacity(elements.len());
+        let mut values = with_room(elements.len())?;
         for element in elements {
             match element.to() {
                 Ok(value) => values.push(value),

@@ -4,7 +4,8 @@
 use std::mem;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::codec::BufferUsage;
+use crate::codec::{BufferUsage, copy, reserve};
+use crate::error::Result;
 use crate::wait::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,8 +63,8 @@ impl LargeString {
     }
 
     /// Only for the last user of the string. It copies if a borrow may still be alive.
-    pub fn take(&self) -> Vec<u8> {
-        self.lent.get().cloned().unwrap_or_else(|| mem::take(&mut lock(&self.owned)))
+    pub fn take(&self) -> Result<Vec<u8>> {
+        self.lent.get().map_or_else(|| Ok(mem::take(&mut *lock(&self.owned))), |lent| copy(lent))
     }
 }
 
@@ -152,15 +153,25 @@ impl Frame {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, kind: Kind, data: u64) {
+    pub(super) fn push(&mut self, kind: Kind, data: u64) -> Result<()> {
+        reserve(&mut self.nodes, 1)?;
         self.nodes.push(Node { kind, len: 0, data });
+        Ok(())
     }
 
     /// `text` must be shorter than 4 GiB.
-    #[inline]
-    pub(super) fn push_text(&mut self, kind: Kind, text: &[u8]) {
+    #[inline(always)]
+    pub(super) fn push_text(&mut self, kind: Kind, text: &[u8]) -> Result<()> {
+        reserve(&mut self.nodes, 1)?;
         self.nodes.push(Node { kind, len: text.len() as u32, data: self.bytes.len() as u64 });
+        self.extend_text(text)
+    }
+
+    #[inline(always)]
+    pub(super) fn extend_text(&mut self, text: &[u8]) -> Result<()> {
+        reserve(&mut self.bytes, text.len())?;
         self.bytes.extend_from_slice(text);
+        Ok(())
     }
 
     /// Completes the aggregate at `index`, whose `len` elements are the last nodes.

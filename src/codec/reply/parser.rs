@@ -6,6 +6,7 @@ use super::frame::{Frame, Kind, LargeString, Mark, Node};
 use super::tokens::{
     integer, is_decimal, length, not_resp, parse_float, protocol, short_reply, short_string,
 };
+use crate::codec::{no_memory, reserve};
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_DEPTH: usize = 128;
@@ -100,7 +101,7 @@ impl Parser {
             && text.len() + ELEMENT_COST <= self.limit
         {
             frame.latest = frame.nodes.len();
-            frame.push_text(kind, text);
+            frame.push_text(kind, text)?;
             return Ok((input.len() - after.len(), true));
         }
         self.feed_any(input, frame, pushes)
@@ -135,9 +136,13 @@ impl Parser {
     /// Inside a large string, the place for its next bytes, so that a socket can read straight
     /// into it. Report them with [`advance`](Self::advance).
     #[inline]
-    pub fn large_gap<'f>(&self, frame: &'f mut Frame) -> Option<&'f mut [u8]> {
-        let State::LargeBody { filled, total } = self.state else { return None };
-        let buffer = frame.large.last_mut()?.buffer();
+    pub fn large_gap<'f>(&self, frame: &'f mut Frame) -> Result<Option<&'f mut [u8]>> {
+        let (State::LargeBody { filled, total }, Some(string)) =
+            (self.state, frame.large.last_mut())
+        else {
+            return Ok(None);
+        };
+        let buffer = string.buffer();
         if filled == buffer.capacity() {
             // Steps of eight that end at the total: memory follows the bytes that have come, and
             // an allocator that must copy holds little more than the value.
@@ -145,12 +150,12 @@ impl Parser {
             while capacity > TRUSTED && capacity / 8 > filled {
                 capacity /= 8;
             }
-            buffer.reserve_exact(capacity - filled);
+            buffer.try_reserve_exact(capacity - filled).map_err(no_memory)?;
         }
         if filled == buffer.len() {
             buffer.resize(total.min(buffer.capacity()).min(filled + READ_AHEAD), 0);
         }
-        Some(&mut buffer[filled..])
+        Ok(Some(&mut buffer[filled..]))
     }
 
     pub fn advance(&mut self, count: usize) {
@@ -175,7 +180,7 @@ impl Parser {
         while taken < wanted
             && let Some((text, after)) = short_string(rest)
         {
-            frame.push_text(Kind::Bulk, text);
+            frame.push_text(Kind::Bulk, text)?;
             cost += text.len() + ELEMENT_COST;
             taken += 1;
             *rest = after;
@@ -196,6 +201,7 @@ impl Parser {
             if self.line.len() + rest.len() > self.allowance.min(u32::MAX as usize) {
                 return Err(self.too_large());
             }
+            reserve(&mut self.line, rest.len())?;
             self.line.extend_from_slice(mem::take(rest));
             return Ok(false);
         };
@@ -205,6 +211,7 @@ impl Parser {
         let line = if joined.is_empty() {
             piece
         } else {
+            reserve(&mut joined, piece.len())?;
             joined.extend_from_slice(piece);
             &joined
         };
@@ -230,13 +237,13 @@ impl Parser {
         match (marker, text) {
             (b'+', _) => self.text(Kind::Simple, text, frame)?,
             (b'-', _) => self.text(Kind::Error, text, frame)?,
-            (b':', _) => frame.push(Kind::Int, integer(text)? as u64),
-            (b'_', b"") | (b'$' | b'*', b"-1") => frame.push(Kind::Nil, 0),
-            (b'#', b"t" | b"f") => frame.push(Kind::Bool, u64::from(text == b"t")),
+            (b':', _) => frame.push(Kind::Int, integer(text)? as u64)?,
+            (b'_', b"") | (b'$' | b'*', b"-1") => frame.push(Kind::Nil, 0)?,
+            (b'#', b"t" | b"f") => frame.push(Kind::Bool, u64::from(text == b"t"))?,
             (b',', _) if parse_float(text).is_some() => self.text(Kind::Double, text, frame)?,
             (b'(', _) if is_decimal(text) => self.text(Kind::BigNumber, text, frame)?,
             (b'$', b"?") => {
-                frame.push_text(Kind::Bulk, b"");
+                frame.push_text(Kind::Bulk, b"")?;
                 self.streaming = true;
                 return Ok(false);
             }
@@ -259,8 +266,7 @@ impl Parser {
     fn text(&mut self, kind: Kind, text: &[u8], frame: &mut Frame) -> Result<()> {
         self.charge(text.len())?;
         u32::try_from(text.len()).map_err(|_| self.too_large())?;
-        frame.push_text(kind, text);
-        Ok(())
+        frame.push_text(kind, text)
     }
 
     fn start_body(&mut self, marker: u8, header: &[u8], frame: &mut Frame) -> Result<()> {
@@ -268,14 +274,14 @@ impl Parser {
         self.charge(total)?;
         match marker {
             b'$' if total >= LARGE => {
-                frame.push(Kind::Large, frame.large.len() as u64);
+                frame.push(Kind::Large, frame.large.len() as u64)?;
                 frame.large.push(LargeString::default());
                 self.state = State::LargeBody { filled: 0, total };
                 return Ok(());
             }
-            b'$' => frame.push_text(Kind::Bulk, b""),
-            b'!' => frame.push_text(Kind::Error, b""),
-            b'=' => frame.push_text(Kind::Verbatim, b""),
+            b'$' => frame.push_text(Kind::Bulk, b"")?,
+            b'!' => frame.push_text(Kind::Error, b"")?,
+            b'=' => frame.push_text(Kind::Verbatim, b"")?,
             _ => {}
         }
         if let Some(node) = frame.nodes.last_mut() {
@@ -290,7 +296,7 @@ impl Parser {
         match self.state {
             State::Body { left } => {
                 let (piece, after) = rest.split_at(left.min(rest.len()));
-                frame.bytes.extend_from_slice(piece);
+                frame.extend_text(piece)?;
                 *rest = after;
                 self.state = match left - piece.len() {
                     0 => State::Tail { seen: 0 },
@@ -310,7 +316,7 @@ impl Parser {
                 return Ok(seen == 1 && !self.streaming);
             }
             _ => {
-                let gap = self.large_gap(frame).unwrap_or_default();
+                let gap = self.large_gap(frame)?.unwrap_or_default();
                 let (piece, after) = rest.split_at(gap.len().min(rest.len()));
                 gap[..piece.len()].copy_from_slice(piece);
                 self.advance(piece.len());
@@ -357,7 +363,7 @@ impl Parser {
             expected,
             aside: marker == b'|' || stray_push,
         });
-        frame.push(kind, 0);
+        frame.push(kind, 0)?;
         Ok(expected == Some(0) && self.close(frame))
     }
 

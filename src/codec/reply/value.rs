@@ -65,9 +65,9 @@ impl Frame {
     pub(crate) fn push_value(&mut self, value: &Value) -> Result<()> {
         let root = self.nodes.len();
         match value {
-            Value::Nil => self.push(Kind::Nil, 0),
-            Value::Int(integer) => self.push(Kind::Int, *integer as u64),
-            Value::Bool(flag) => self.push(Kind::Bool, u64::from(*flag)),
+            Value::Nil => self.push(Kind::Nil, 0)?,
+            Value::Int(integer) => self.push(Kind::Int, *integer as u64)?,
+            Value::Bool(flag) => self.push(Kind::Bool, u64::from(*flag))?,
             Value::Simple(text) => self.push_checked(Kind::Simple, text.as_bytes())?,
             Value::Bulk(bytes) => self.push_checked(Kind::Bulk, bytes)?,
             Value::Error(error) => self.push_checked(Kind::Error, error.text().as_bytes())?,
@@ -94,8 +94,7 @@ impl Frame {
 
     fn push_checked(&mut self, kind: Kind, text: &[u8]) -> Result<()> {
         u32::try_from(text.len()).map_err(Error::conversion)?;
-        self.push_text(kind, text);
-        Ok(())
+        self.push_text(kind, text)
     }
 
     fn push_items<'v>(
@@ -104,7 +103,7 @@ impl Frame {
         mut items: impl Iterator<Item = &'v Value>,
     ) -> Result<()> {
         let index = self.nodes.len();
-        self.push(kind, 0);
+        self.push(kind, 0)?;
         let len = items.try_fold(0_u64, |len, item| self.push_value(item).map(|()| len + 1))?;
         self.close(index, u32::try_from(len).map_err(Error::conversion)?);
         Ok(())

@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::convert::FromReply;
 use super::frame::{Frame, Kind, Node};
+use crate::codec::copy;
 use crate::error::{Error, ErrorKind, Result, ServerError};
 
 /// A reply, or one element of it, that has been read whole.
@@ -163,9 +164,9 @@ impl<'a> Reply<'a> {
     pub(super) fn into_bytes(self) -> Result<Vec<u8>> {
         let Node { kind, data, .. } = self.node();
         match kind {
-            Kind::Large if self.sole.get() => Ok(self.frame.large[data as usize].take()),
+            Kind::Large if self.sole.get() => self.frame.large[data as usize].take(),
             Kind::Int | Kind::Bool => Ok(itoa::Buffer::new().format(data as i64).into()),
-            _ => self.as_bytes().map(<[u8]>::to_vec),
+            _ => copy(self.as_bytes()?),
         }
     }
 
