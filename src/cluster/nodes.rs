@@ -153,21 +153,12 @@ impl Nodes {
             (node.is_suspect(), Some(node.address()) != informant.as_ref())
         });
 
-        let mut failure: Option<Error> = None;
-        for (index, node) in nodes.iter().enumerate() {
-            let limits = wait.for_one_server(index + 1 == nodes.len());
-            let limits =
-                limits.map_err(|over| failure.take().into_iter().fold(over, Error::caused_by))?;
-            let answer = ask(node, &limits);
+        let answer = wait.in_turn(&nodes, |node, limits| {
+            let answer = ask(node, limits);
             node.set_suspect(answer.is_err());
-            match answer {
-                Ok(answer) => return Ok(answer),
-                // What a server has said tells more than that another is down.
-                Err(_) if failure.as_ref().is_some_and(|failure| failure.server().is_some()) => {}
-                Err(error) => failure = Some(error.on(node.address()).before_request()),
-            }
-        }
-        Err(failure.unwrap_or_else(|| Error::new(ErrorKind::Unavailable, "no node is known")))
+            answer.map(Some).map_err(|error| error.on(node.address()).before_request())
+        });
+        answer?.ok_or_else(|| Error::new(ErrorKind::Unavailable, "no node is known"))
     }
 
     /// The node that `announcer` names. No host is its own host, and `?` is not known.

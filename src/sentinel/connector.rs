@@ -29,16 +29,10 @@ impl RoleConnector {
         if self.role == Role::Primary {
             return self.dial_server(&term.primary, &wait.for_step());
         }
-        let mut failure =
-            Error::new(ErrorKind::Unavailable, "the sentinels know no replica that is up");
-        for (index, replica) in term.replicas.iter().enumerate() {
-            match self.dial_server(replica, &wait.for_one_server(index + 1 == term.replicas.len())?)
-            {
-                Ok(conn) => return Ok(conn),
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
+        wait.in_turn(&term.replicas, |replica, limits| self.dial_server(replica, limits).map(Some))?
+            .ok_or_else(|| {
+                Error::new(ErrorKind::Unavailable, "the sentinels know no replica that is up")
+            })
     }
 
     fn dial_server(&self, address: &Address, limits: &Limits) -> Result<Conn> {

@@ -179,35 +179,24 @@ impl Sentinels {
         wait: &Wait,
         mut visit: impl FnMut(Conn, &Options, &Limits) -> Result<Option<T>>,
     ) -> Result<T> {
-        let sentinels = self.all();
-        let (mut failure, mut any_answered): (Option<Error>, _) = (None, false);
-        for (index, sentinel) in sentinels.iter().enumerate() {
-            let limits = wait.for_one_server(index + 1 == sentinels.len() && !any_answered);
-            let limits =
-                limits.map_err(|over| failure.take().into_iter().fold(over, Error::caused_by))?;
+        wait.remaining()?;
+        let found = wait.in_turn(&self.all(), |sentinel, limits| {
+            let visited = sentinel.dial(limits).and_then(|conn| visit(conn, sentinel, limits));
             let is_it = |other: &Arc<Options>| Arc::ptr_eq(other, sentinel);
-            match sentinel.dial(&limits).and_then(|conn| visit(conn, sentinel, &limits)) {
-                Ok(None) => any_answered = true,
-                Ok(Some(found)) => {
-                    lock(&self.state).sentinels.sort_by_key(|other| !is_it(other));
-                    return Ok(found);
-                }
-                Err(error) => {
-                    lock(&self.state).sentinels.sort_by_key(is_it);
-                    // What a sentinel has said tells more than that another is down.
-                    failure = failure.filter(|earlier| earlier.server().is_some()).or(Some(error));
-                }
+            match visited {
+                Ok(None) => {}
+                Ok(Some(_)) => lock(&self.state).sentinels.sort_by_key(|other| !is_it(other)),
+                Err(_) => lock(&self.state).sentinels.sort_by_key(is_it),
             }
-        }
-        wait.remaining()
-            .err()
-            .filter(|over| over.kind() == ErrorKind::Cancelled)
-            .map_or(Ok(()), Err)?;
-        let unanswered = Error::new(
-            ErrorKind::Unavailable,
-            format!("no sentinel names a primary for `{}`", self.service),
-        );
-        Err(failure.into_iter().fold(unanswered, Error::caused_by))
+            visited
+        });
+        let failure = match found {
+            Ok(Some(found)) => return Ok(found),
+            Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
+            unanswered => unanswered.err(),
+        };
+        let why = format!("no sentinel names a primary for `{}`", self.service);
+        Err(failure.into_iter().fold(Error::new(ErrorKind::Unavailable, why), Error::caused_by))
     }
 
     fn report(&self, mut conn: Conn, sentinel: &Options, limits: &Limits) -> Result<Report> {

@@ -126,10 +126,33 @@ impl Wait {
         Limits { timeout: Some(None), ..self.for_step() }
     }
 
-    /// Limits for asking one server, which leave time for the others, if there are any.
-    pub fn for_one_server(&self, is_last: bool) -> Result<Limits> {
-        let share = (self.remaining()? / 2).min(ONE_OF_SEVERAL);
-        Ok(self.for_step().and(&Limits::deadline((!is_last).then(|| Instant::now() + share))))
+    /// Asks `servers` one after another until one gives something, and leaves each some time.
+    /// The result is `None` if all have answered and none has given anything.
+    pub fn in_turn<S, T>(
+        &self,
+        servers: &[S],
+        mut ask: impl FnMut(&S, &Limits) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let (mut failure, mut any_answered): (Option<Error>, _) = (None, false);
+        for (index, server) in servers.iter().enumerate() {
+            let remaining = (self.remaining())
+                .map_err(|over| failure.take().into_iter().fold(over, Error::caused_by))?;
+            // An earlier answer may be of use after all, if there is time left to use it.
+            let is_last_hope = index + 1 == servers.len() && !any_answered;
+            let end = (!is_last_hope).then(|| Instant::now() + (remaining / 2).min(ONE_OF_SEVERAL));
+            match ask(server, &self.for_step().and(&Limits::deadline(end))) {
+                Ok(None) => any_answered = true,
+                // What a server has said tells more than that another is down.
+                Err(error) => {
+                    failure = failure.filter(|earlier| earlier.server().is_some()).or(Some(error));
+                }
+                found => return found,
+            }
+        }
+        match failure {
+            Some(_) if self.is_cancelled() => Err(cancelled()),
+            failure => failure.map_or(Ok(None), Err),
+        }
     }
 
     fn end(&self) -> Option<Instant> {
