@@ -4,13 +4,15 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::time::Duration;
 
 use crate::catalog::Request;
-use crate::codec::{Frame, Parser, Pushes};
+use crate::codec::{Frame, Kind, Parser, Pushes};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::transport::{TimedTransport, Transport};
 use crate::wait::{Wait, Waker, Watch};
 
 const READ_BUFFER: usize = 32 << 10;
 const WRITE_BUFFER: usize = 16 << 10;
+/// How long an idle stream may take over a push that has begun to arrive.
+const PUSH_GRACE: Duration = Duration::from_millis(50);
 
 /// Lets a `BufReader` and a `BufWriter` share a stream that can't be cloned.
 struct ReadThrough(BufWriter<TimedTransport>);
@@ -224,6 +226,27 @@ impl RespStream {
             None => self.io.fill_buf()?.len(),
         };
         if count == 0 { Err(hung_up()) } else { Ok(()) }
+    }
+
+    /// Checks, without a round trip, a stream that is owed no reply. Only pushes may have come.
+    #[inline]
+    pub fn check_idle(&mut self, frame: &mut Frame) -> Result<()> {
+        if self.is_readable()? { self.skip_pushes(frame) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn skip_pushes(&mut self, frame: &mut Frame) -> Result<()> {
+        self.guarded(&Wait::at_most(Some(PUSH_GRACE)), |stream| {
+            while stream.is_readable()? {
+                stream.read_fresh(frame, Pushes::Deliver)?;
+                if frame.kind(frame.latest()) != Kind::Push {
+                    let why = "a reply came that no command asked for";
+                    return Err(Error::new(ErrorKind::Protocol, why));
+                }
+                frame.clear();
+            }
+            Ok(())
+        })
     }
 
     /// Waits for bytes or for the end of the stream.

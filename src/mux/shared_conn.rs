@@ -122,7 +122,11 @@ impl SharedConn {
     fn admit(&self, state: &mut State, wait: &Wait) -> Result<()> {
         let is_overdue = |since| wait.started().saturating_duration_since(since) >= self.patience;
         if state.calls.is_idle() {
-            if let Some(Err(why)) = state.reader.as_mut().map(|reader| reader.check_idle(wait)) {
+            if let Some(Err(why)) = state
+                .reader
+                .as_mut()
+                .map(|reader| reader.stream.check_idle(&mut reader.received.frame))
+            {
                 self.turn_away(state, why.of_connection());
             }
         } else if state.calls.silent_since().is_some_and(is_overdue)
@@ -277,20 +281,6 @@ impl Writer {
 }
 
 impl Reader {
-    /// As a pool does at a checkout: only pushes may have come unasked. It never waits.
-    fn check_idle(&mut self, wait: &Wait) -> Result<()> {
-        while self.stream.is_readable()? {
-            self.stream.transport().limit(wait);
-            if self.stream.read_some(&mut self.received.frame, Pushes::Skip)? {
-                return Err(Error::new(
-                    ErrorKind::Protocol,
-                    "a reply came that no command asked for",
-                ));
-            }
-        }
-        Ok(())
-    }
-
     /// Tells whether all of a call's `replies` have come.
     fn read(&mut self, replies: usize, may_block: bool) -> Result<bool> {
         while self.received.roots.len() < replies {
