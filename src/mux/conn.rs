@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering;
 use std::{fmt, mem};
 
 use super::Shared;
-use super::pending::{Call, Mailbox, Outcome, RawReplies};
+use super::pending::{Call, Mailbox, Outcome};
 use crate::catalog::{Batch, EXEC, MULTI, Request};
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
-use crate::codec::{ArgList, Frame};
+use crate::codec::{ArgList, Frame, RawReplies};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::wait::{Limits, Wait, lock};

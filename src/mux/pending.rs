@@ -6,20 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::Instant;
 
-use crate::codec::Frame;
+use crate::codec::RawReplies;
 use crate::error::{Error, Progress};
 use crate::wait::lock;
 
 /// How many writes may await their replies. Calls that come meanwhile go out together in the
 /// next. This also bounds what callers that have left can leave behind.
 const WRITES_IN_FLIGHT: usize = 2;
-
-/// The replies to one call.
-#[derive(Default)]
-pub(super) struct RawReplies {
-    pub frame: Frame,
-    pub roots: Vec<usize>,
-}
 
 pub(super) enum Outcome {
     Answered(RawReplies),

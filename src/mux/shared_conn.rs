@@ -9,8 +9,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::pending::{Call, Mailbox, Outcome, PendingCalls, RawReplies};
-use crate::codec::{BufferUsage, Pushes};
+use super::pending::{Call, Mailbox, Outcome, PendingCalls};
+use crate::codec::{BufferUsage, Pushes, RawReplies};
 use crate::conn::{Conn, RespStream};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::wait::{Wait, Waker, lock};

@@ -87,6 +87,13 @@ pub(crate) struct Frame {
     usage: [BufferUsage; 2],
 }
 
+/// Replies, and where each starts.
+#[derive(Debug, Default)]
+pub(crate) struct RawReplies {
+    pub frame: Frame,
+    pub roots: Vec<usize>,
+}
+
 impl Frame {
     pub(crate) fn with_room_for(replies: usize) -> Self {
         let bytes = Vec::with_capacity(replies * 16);

@@ -10,7 +10,7 @@ mod value;
 mod view;
 
 pub use convert::FromReply;
-pub(crate) use frame::{Frame, Kind};
+pub(crate) use frame::{Frame, Kind, RawReplies};
 pub(crate) use parser::{Parser, Pushes};
 pub use value::Value;
 pub use view::{Elements, Reply};
