@@ -2,9 +2,9 @@
 //! gives to each node.
 
 use super::Conn;
-use crate::catalog::{Batch, EXEC, MULTI};
-use crate::client::{Pipeline, Replies};
-use crate::codec::{Frame, Pushes};
+use crate::catalog::Batch;
+use crate::client::{MultiProbe, Pipeline, Replies};
+use crate::codec::{Frame, Pushes, RawReplies};
 use crate::error::{Error, Result};
 use crate::wait::{Limits, Wait};
 
@@ -26,49 +26,17 @@ impl Conn {
 
     /// Runs a pipeline on a clock that has started. Nothing may be pending.
     pub(crate) fn finish_pipeline(&mut self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
-        let batch = pipeline.batch()?;
-        let mut frame = Frame::with_room_for(batch.len());
-        let mut roots = Vec::with_capacity(batch.len() + 2);
-        if pipeline.is_atomic() {
-            self.transact(batch, wait, &mut frame, &mut roots)?;
-        } else {
-            self.exchange(batch, wait, &mut frame, |root| roots.push(root))?;
-        }
-        pipeline.finish(frame, roots)
-    }
-
-    /// Runs `batch` between `MULTI` and `EXEC`.
-    ///
-    /// Behind a refused `MULTI`, the commands would run one by one. So the first transaction of a
-    /// connection waits for that reply, and later ones trust it.
-    fn transact(
-        &mut self,
-        batch: &Batch,
-        wait: &Wait,
-        frame: &mut Frame,
-        roots: &mut Vec<usize>,
-    ) -> Result<()> {
-        if !self.session.may_multi {
-            self.exchange(&MULTI, wait, frame, |root| roots.push(root))?;
-            if let Some(refusal) = frame.error(frame.latest()) {
-                return Err(Error::from(refusal).during("MULTI"));
+        let probe =
+            if self.session.may_multi { MultiProbe::NotNeeded } else { MultiProbe::OwnMulti };
+        pipeline.run_over(probe, |batches, RawReplies { frame, roots }| {
+            let posted =
+                self.post(wait, |out| batches.iter().try_for_each(|batch| out.add_all(batch)));
+            // The caller does not know of the probe's `MULTI`, which would queue its next commands.
+            if posted.is_err() && !roots.is_empty() {
+                self.abandon();
             }
-        }
-        let opened = self.session.in_multi;
-        self.post(wait, |out| {
-            if !opened {
-                out.add_all(&MULTI)?;
-            }
-            out.add_all(batch)?;
-            out.add_all(&EXEC)
+            posted.and_then(|()| self.collect(wait, frame, |root| roots.push(root)))
         })
-        // The caller does not know of this `MULTI`, and its next commands would only be queued.
-        .inspect_err(|_| {
-            if opened {
-                self.abandon()
-            }
-        })?;
-        self.collect(wait, frame, |root| roots.push(root))
     }
 
     /// Posts a whole batch and collects its replies.

@@ -7,10 +7,10 @@ use std::{fmt, mem};
 
 use super::Shared;
 use super::pending::{Call, Mailbox, Outcome};
-use crate::catalog::{Batch, EXEC, MULTI, Request};
-use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
+use crate::catalog::{Batch, Request};
+use crate::client::{Client, Dispatch, Exclusive, MultiProbe, Pipeline, Replies};
 use crate::codec::{ArgList, Frame, RawReplies};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::options::Options;
 use crate::wait::{Limits, Wait, lock};
 
@@ -43,13 +43,16 @@ impl MuxConn {
 
     fn exchange(
         &self,
-        pieces: &[&[u8]],
-        replies: usize,
+        batches: &[&Batch],
         wait: &Wait,
         mut spare: RawReplies,
     ) -> Result<RawReplies> {
         spare.frame.clear();
         spare.roots.clear();
+        let replies = batches.iter().map(|batch| batch.len()).sum();
+        if replies == 0 {
+            return Ok(spare);
+        }
         // A panic in the last call may have left its outcome.
         lock(&self.mailbox).take();
         let mut tried = 0;
@@ -57,35 +60,13 @@ impl MuxConn {
             let conn = self.shared.conn(wait)?;
             let call = Call::new(&self.mailbox, replies, wait.started(), mem::take(&mut spare));
             tried += 1;
-            match conn.exchange(call, pieces, &self.mailbox, wait) {
+            match conn.exchange(call, batches, &self.mailbox, wait) {
                 Outcome::Answered(received) => return Ok(received),
                 Outcome::Failed(error) => return Err(error),
                 Outcome::Unsent(error) if tried == MOST_CONNS => return Err(error),
                 Outcome::Unsent(_) => self.shared.forget(&conn),
             }
         }
-    }
-
-    /// Behind a refused `MULTI` the commands would run one by one, so an empty transaction goes
-    /// first until one has been accepted.
-    fn transact(&self, batch: &Batch, wait: &Wait) -> Result<RawReplies> {
-        let run = |commands: &[u8], count: usize| {
-            let received = self.exchange(
-                &[MULTI.bytes(), commands, EXEC.bytes()],
-                count + 2,
-                wait,
-                RawReplies::default(),
-            )?;
-            let refusal = received.frame.error(received.roots[0]);
-            self.shared.may_multi.store(refusal.is_none(), Ordering::Relaxed);
-            Ok::<_, Error>((received, refusal))
-        };
-        if !self.shared.may_multi.load(Ordering::Relaxed)
-            && let (_, Some(refusal)) = run(b"", 0).map_err(Error::before_request)?
-        {
-            return Err(Error::from(refusal).during("MULTI"));
-        }
-        Ok(run(batch.bytes(), batch.len())?.0)
     }
 }
 
@@ -110,7 +91,7 @@ impl Dispatch for MuxConn {
             conn.and_then(|mut conn| conn.exchange(&batch, &wait, &mut received.frame, drop))
                 .map(|()| received)
         } else {
-            self.exchange(&[batch.bytes()], 1, &wait, received)
+            self.exchange(&[&batch], &wait, received)
         };
         self.received = result?;
         Ok(&mut self.received.frame)
@@ -118,16 +99,21 @@ impl Dispatch for MuxConn {
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
         let (batch, wait) = (pipeline.shareable_batch(true)?, self.start(limits)?);
-        let RawReplies { frame, roots } = if pipeline.is_atomic() {
-            self.transact(batch, &wait)?
-        } else if batch.commands().iter().any(|command| command.blocks()) {
+        if !pipeline.is_atomic() && batch.commands().iter().any(|command| command.blocks()) {
             return self.shared.pool.get_under(&wait.for_step())?.finish_pipeline(pipeline, &wait);
-        } else if batch.len() == 0 {
-            RawReplies::default()
-        } else {
-            self.exchange(&[batch.bytes()], batch.len(), &wait, RawReplies::default())?
+        }
+        let may_multi = &self.shared.may_multi;
+        let probe = match may_multi.load(Ordering::Relaxed) {
+            true => MultiProbe::NotNeeded,
+            false => MultiProbe::EmptyTransaction,
         };
-        pipeline.finish(frame, roots)
+        pipeline.run_over(probe, |batches, replies| {
+            *replies = self.exchange(batches, &wait, mem::take(replies))?;
+            if pipeline.is_atomic() {
+                may_multi.store(replies.frame.error(replies.roots[0]).is_none(), Ordering::Relaxed);
+            }
+            Ok(())
+        })
     }
 
     fn dispatch_exclusive(

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::Instant;
 
+use crate::catalog::Batch;
 use crate::codec::RawReplies;
 use crate::error::{Error, Progress};
 use crate::wait::lock;
@@ -73,8 +74,8 @@ impl PendingCalls {
         self.queued.is_empty() && self.sent.is_empty()
     }
 
-    pub fn enqueue(&mut self, mut call: Call, pieces: &[&[u8]]) {
-        for piece in pieces {
+    pub fn enqueue(&mut self, mut call: Call, batches: &[&Batch]) {
+        for piece in batches.iter().map(|batch| batch.bytes()) {
             self.queued_bytes.extend_from_slice(piece);
             call.bytes += piece.len();
         }

@@ -10,6 +10,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::pending::{Call, Mailbox, Outcome, PendingCalls};
+use crate::catalog::Batch;
 use crate::codec::{BufferUsage, Pushes, RawReplies};
 use crate::conn::{Conn, RespStream};
 use crate::error::{Error, ErrorKind, Progress, Result};
@@ -70,11 +71,11 @@ impl SharedConn {
         self.turn_away(&mut lock(&self.state), why);
     }
 
-    /// Sends `pieces` as one unit, and waits for the outcome.
+    /// Sends `batches` as one unit, and waits for the outcome.
     pub fn exchange(
         &self,
         call: Call,
-        pieces: &[&[u8]],
+        batches: &[&Batch],
         mailbox: &Mailbox,
         wait: &Wait,
     ) -> Outcome {
@@ -84,7 +85,7 @@ impl SharedConn {
         if let Err(why) = self.admit(&mut state, wait) {
             return Outcome::Unsent(why);
         }
-        state.calls.enqueue(call, pieces);
+        state.calls.enqueue(call, batches);
         let outcome = loop {
             if let Some(outcome) = lock(mailbox).take() {
                 break outcome;

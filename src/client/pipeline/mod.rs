@@ -1,11 +1,13 @@
 //! Many commands in one round trip.
 
 mod replies;
+mod run;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use replies::Replies;
+pub(crate) use run::MultiProbe;
 
 use crate::catalog::{Batch, Effect};
 use crate::codec::{Args, FromReply, Reply, Value};
