@@ -26,7 +26,7 @@ pub(super) fn identity(certificate_file: &[u8], key_file: &[u8]) -> Result<Ident
 }
 
 fn certificates(file: &[u8]) -> Result<Vec<Pem>> {
-    let blocks = blocks(file)?;
+    let blocks = blocks(&text(file))?;
     let certificates: Vec<Pem> = blocks
         .iter()
         .filter(|block| block.tag().ends_with("CERTIFICATE"))
@@ -40,7 +40,8 @@ fn certificates(file: &[u8]) -> Result<Vec<Pem>> {
 
 /// native-tls takes PKCS#8 alone, which is the two older formats in a wrapper.
 fn private_key(file: &[u8]) -> Result<Pem> {
-    let blocks = blocks(file)?;
+    let text = text(file);
+    let blocks = blocks(&text)?;
     let key = match &blocks
         .iter()
         .filter(|block| block.tag().ends_with("PRIVATE KEY"))
@@ -54,7 +55,7 @@ fn private_key(file: &[u8]) -> Result<Pem> {
             ));
         }
     };
-    if key.tag().starts_with("ENCRYPTED") || key.headers().get("DEK-Info").is_some() {
+    if key.tag().starts_with("ENCRYPTED") || text.contains("DEK-Info:") {
         return Err(Error::config(
             "it is encrypted: decrypt it with `openssl pkey -in key.pem -out plain.pem`, or use `identity_pkcs12`",
         ));
@@ -98,28 +99,30 @@ fn curve(key: &[u8]) -> Result<Vec<u8>> {
     .map_err(invalid)
 }
 
-fn blocks(file: &[u8]) -> Result<Vec<Pem>> {
-    let (text, _, _) = encoding_rs::UTF_8.decode(file);
+/// Windows tools save text as UTF-16, or as UTF-8 with a byte order mark.
+fn text(file: &[u8]) -> String {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    match file {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}
+
+fn blocks(text: &str) -> Result<Vec<Pem>> {
     if text.trim().is_empty() {
         return Err(Error::config("the file is empty"));
     }
     // A file kept in an environment variable or in JSON often has its line ends spelled out.
     let text = text.replace("\\r", "\n").replace("\\n", "\n");
-    let mut tidy = String::with_capacity(text.len());
-    let mut in_headers = false;
-    for line in text
-        .split(['\r', '\n'])
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-    {
-        // The one blank line that means something is the one that ends a block's headers.
-        let is_header = line.starts_with("Proc-Type:") || line.starts_with("DEK-Info:");
-        if in_headers && !is_header {
-            tidy.push('\n');
-        }
-        in_headers = is_header;
-        tidy.extend([line, "\n"]);
-    }
+    let is_content = |line: &&str| {
+        !line.is_empty()
+            && !["#", "Proc-Type:", "DEK-Info:"].iter().any(|start| line.starts_with(start))
+    };
+    let lines: Vec<_> = text.split(['\r', '\n']).map(str::trim).filter(is_content).collect();
+    let tidy = lines.join("\n");
     let blocks = pem::parse_many(&tidy).map_err(|error| match error {
         // Its own message would quote a byte of what may be a key.
         pem::PemError::InvalidData(_) => {
