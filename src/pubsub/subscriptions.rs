@@ -318,3 +318,6 @@ impl Connection {
         self.awaited.range(sent..).map(|(request, _)| request.clone()).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;
