@@ -4,8 +4,8 @@
 /// its code or its kind.
 macro_rules! check {
     ($($call:expr => $expected:expr;)*) => {{$(
-        let squeezed = |text: &str| text.replace([' ', '\n'], "");
-        assert_eq!(squeezed(&super::shown($call)), squeezed(stringify!($expected)), "{}", stringify!($call));
+        let (got, expected) = (super::shown($call), stringify!($expected));
+        assert_eq!(super::tokens(&got), super::tokens(expected), "{}", stringify!($call));
     )*}};
 }
 
@@ -42,6 +42,22 @@ fn shown<T: Debug>(result: redial::Result<T>) -> String {
             error.server().map_or(format!("{:?}", error.kind()), |error| error.code().into())
         }
     }
+}
+
+/// Drops the layout between tokens, and keeps every character inside a string.
+fn tokens(text: &str) -> String {
+    let (mut in_string, mut escaped) = (false, false);
+    let is_kept = |&c: &char| {
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        in_string || !c.is_whitespace()
+    };
+    text.chars().filter(is_kept).collect()
+}
+
+#[test]
+fn a_space_counts_only_inside_a_string() {
+    assert_eq!(tokens(r#"[ "a b", "\" c" ]"#), r#"["a b","\" c"]"#);
 }
 
 fn sorted<T: Ord>(items: redial::Result<Vec<T>>) -> redial::Result<BTreeSet<T>> {
