@@ -112,7 +112,7 @@ pub fn says(error: &Error, words: &str) {
 pub fn promptly<T>(work: impl FnOnce() -> T) -> T {
     let began = Instant::now();
     let result = work();
-    assert!(began.elapsed() < Duration::from_secs(9), "it took {:?}", began.elapsed());
+    assert!(began.elapsed() < Duration::from_secs(3), "it took {:?}", began.elapsed());
     result
 }
 
