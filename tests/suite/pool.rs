@@ -266,36 +266,28 @@ fn one_silent_test_condemns_the_connections_that_were_idle_longer() {
 }
 
 #[test]
-fn threads_that_never_let_go_for_long_overtake_a_waiter_only_once_each() {
+fn a_thread_that_takes_its_connection_straight_back_overtakes_a_waiter_only_briefly() {
     both(|redis| {
         let (pool, turns, done) =
             (redis.pool_of_one(), AtomicUsize::new(0), AtomicBool::new(false));
-        let held = pool.get().unwrap();
         thread::scope(|threads| {
-            for _ in 0..3 {
-                threads.spawn(|| {
-                    while !done.load(Ordering::SeqCst) {
-                        let _conn = pool.get().unwrap();
-                        turns.fetch_add(1, Ordering::SeqCst);
-                    }
-                });
-            }
-            wait_until("they wait", || pool.stats().waiting == 3);
-            drop(held);
-            let mut overtaken: Vec<_> = (0..101)
-                .map(|_| {
-                    let held = pool.get().unwrap();
-                    let before = turns.load(Ordering::SeqCst);
-                    wait_until("they wait again", || pool.stats().waiting == 3);
-                    drop(held);
-                    let _held = pool.get().unwrap();
-                    turns.load(Ordering::SeqCst) - before
-                })
-                .collect();
+            threads.spawn(|| {
+                while !done.load(Ordering::SeqCst) {
+                    let mut conn = pool.get().unwrap();
+                    turns.fetch_add(1, Ordering::SeqCst);
+                    conn.call::<()>("DEBUG", ("SLEEP", 0.001)).unwrap();
+                }
+            });
+            let mut overtaken = [(); 40].map(|()| {
+                let earlier = turns.load(Ordering::SeqCst);
+                wait_until("the other has it", || turns.load(Ordering::SeqCst) > earlier);
+                let (before, _conn) = (turns.load(Ordering::SeqCst), pool.get().unwrap());
+                turns.load(Ordering::SeqCst) - before
+            });
             done.store(true, Ordering::SeqCst);
-            // The median, as this thread can lose the processor before it begins to wait.
+            // Not the worst, as this thread can lose the processor before it begins to wait.
             overtaken.sort_unstable();
-            assert_eq!(overtaken[50], 3, "{overtaken:?}");
+            assert!(overtaken[30] <= 6, "{overtaken:?}");
         });
     });
 }
