@@ -275,7 +275,7 @@ fn a_thread_that_takes_its_connection_straight_back_overtakes_a_waiter_only_brie
                 while !done.load(Ordering::SeqCst) {
                     let mut conn = pool.get().unwrap();
                     turns.fetch_add(1, Ordering::SeqCst);
-                    conn.call::<()>("DEBUG", ("SLEEP", 0.001)).unwrap();
+                    conn.call::<()>("DEBUG", ("SLEEP", 0.005)).unwrap();
                 }
             });
             let mut overtaken = [(); 40].map(|()| {
