@@ -8,8 +8,8 @@ impl Retry {
     /// Runs `work` on a connection from `source`, and again on another if the command that failed
     /// certainly did not run and no earlier one has written.
     ///
-    /// That covers a failed dial, a full pool, a connection found broken, and the replies
-    /// `LOADING`, `BUSY`, `TRYAGAIN`, `CLUSTERDOWN`, `MASTERDOWN` and `READONLY`. An error that
+    /// That covers a failed dial, a full pool, a connection found broken, and a server that
+    /// refuses for now, as with `LOADING` or `READONLY`: see [`Error::is_transient`]. An error that
     /// `work` makes itself, such as an `io::Error` from another socket, is returned.
     pub fn run<R>(
         &self,
