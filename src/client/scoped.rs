@@ -7,7 +7,8 @@ use crate::wait::Limits;
 
 /// A client with limits that hold for the calls made through it, and end when it is dropped.
 ///
-/// Views can be chained. The earliest deadline, the last timeout and every [`Cancel`] count.
+/// Views can be chained. The earliest deadline, the last timeout and every
+/// [`Cancel`](crate::Cancel) count.
 #[must_use = "the limits hold only for calls made through the view"]
 pub struct Scoped<'a, C: ?Sized> {
     pub(super) client: &'a mut C,
