@@ -94,6 +94,11 @@ impl Batch {
         &self.bytes[..self.end()]
     }
 
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        self.bytes.truncate(self.end());
+        self.bytes
+    }
+
     #[inline]
     pub fn words(&self, index: usize) -> Words<'_> {
         Words::new(self.encoded(index..index + 1))

@@ -42,6 +42,16 @@ impl<'a> Request<'a> {
         write_command_streaming(&mut Vec::new(), self.name, self.args, words, sink)
     }
 
+    /// Copies the whole command to the end of `buffer`.
+    #[inline]
+    pub fn append_to(&self, buffer: &mut Vec<u8>) -> Result<()> {
+        match self.batch()? {
+            Cow::Owned(batch) if buffer.is_empty() => *buffer = batch.into_bytes(),
+            batch => buffer.extend_from_slice(batch.bytes()),
+        }
+        Ok(())
+    }
+
     /// The whole command, as a batch of one.
     #[inline]
     pub fn batch(&self) -> Result<Cow<'_, Batch>> {

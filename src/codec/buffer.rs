@@ -44,9 +44,16 @@ pub(crate) fn no_memory(_: TryReserveError) -> Error {
 #[derive(Debug, Default)]
 pub(crate) struct BufferUsage {
     small_uses: u8,
+    /// Whatever was needed, no more than [`ALWAYS_KEPT`] stays.
+    pub keeps_little: bool,
 }
 
 impl BufferUsage {
+    #[inline]
+    pub fn keeping_little() -> Self {
+        Self { small_uses: 0, keeps_little: true }
+    }
+
     /// Empties `buffer`, and frees it if it is larger than recent use justifies.
     #[inline]
     pub fn clear<T>(&mut self, buffer: &mut Vec<T>) {
@@ -54,7 +61,7 @@ impl BufferUsage {
         if held > ALWAYS_KEPT {
             let small = buffer.len() < buffer.capacity() / 4;
             self.small_uses = if small { self.small_uses + 1 } else { 0 };
-            if held > NEVER_KEPT || self.small_uses >= SMALL_USES {
+            if self.keeps_little || held > NEVER_KEPT || self.small_uses >= SMALL_USES {
                 *buffer = Vec::new();
                 self.small_uses = 0;
             }

@@ -16,7 +16,7 @@ pub use dial::dial;
 pub(crate) use reuse::CloseReason;
 use session::Session;
 pub use split::{ReceiveHalf, SendHalf};
-pub(crate) use stream::RespStream;
+pub(crate) use stream::{RespStream, unasked_reply};
 
 use crate::catalog::Request;
 use crate::client::call::Call;
@@ -143,7 +143,7 @@ impl Conn {
     #[inline]
     fn start(&mut self, limits: &Limits) -> Result<Wait> {
         if self.is_retired() {
-            self.stream.fail(retired());
+            self.stream.fail(lost_its_role());
         }
         self.stream.require_usable()?;
         match &self.ambient {
@@ -161,7 +161,7 @@ impl Conn {
         let watches = self.stream.begin(wait);
         let result = work(self).map_err(|error| {
             self.frame = Frame::default();
-            if self.is_retired() { retired() } else { error }
+            if self.is_retired() { lost_its_role() } else { error }
         });
         self.stream.end(watches, wait, result)
     }
@@ -249,6 +249,10 @@ impl Conn {
         self.retirement.as_ref().is_some_and(|(signal, _)| signal.is_cancelled())
     }
 
+    pub(crate) fn retirement(&self) -> Option<Cancel> {
+        self.retirement.as_ref().map(|(signal, _)| signal.clone())
+    }
+
     /// Has `signal` close the connection, even in the middle of a call.
     pub(crate) fn retire_on(&mut self, signal: &Cancel) {
         let watch = self.stream.interrupter().map(|interrupt| signal.watch(interrupt));
@@ -256,7 +260,7 @@ impl Conn {
     }
 }
 
-fn retired() -> Error {
+pub(crate) fn lost_its_role() -> Error {
     Error::new(ErrorKind::Closed, "the server lost its role in a failover, so get a new connection")
 }
 

@@ -240,8 +240,7 @@ impl RespStream {
             while stream.is_readable()? {
                 stream.read_fresh(frame, Pushes::Deliver)?;
                 if frame.kind(frame.latest()) != Kind::Push {
-                    let why = "a reply came that no command asked for";
-                    return Err(Error::new(ErrorKind::Protocol, why));
+                    return Err(unasked_reply());
                 }
                 frame.clear();
             }
@@ -278,6 +277,11 @@ impl Drop for RespStream {
     fn drop(&mut self) {
         self.transport().close();
     }
+}
+
+#[cold]
+pub(crate) fn unasked_reply() -> Error {
+    Error::new(ErrorKind::Protocol, "a reply came that no command asked for")
 }
 
 #[cold]

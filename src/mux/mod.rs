@@ -1,26 +1,29 @@
 //! One connection for many threads.
 
 mod conn;
+mod mailbox;
 mod pending;
+mod reader;
 mod shared_conn;
+mod writer;
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 pub use conn::MuxConn;
+use mailbox::Exchange;
 use shared_conn::SharedConn;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
 use crate::pubsub::Subscriber;
 use crate::source::source;
-use crate::wait::{Limits, SingleFlight, Wait, lock};
+use crate::wait::{Cooldown, Limits, SingleFlight, Wait, lock};
 
-/// A caller's short timeout says little about the server, so its silence must last this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How many connections a call may find broken before it has been sent.
+const MOST_BROKEN: usize = 4;
 
 /// One connection that any number of threads share. Clones share it too.
 ///
@@ -54,6 +57,7 @@ struct Shared {
     conn: Mutex<Option<Arc<SharedConn>>>,
     dialing: SingleFlight,
     stats: Mutex<PoolStats>,
+    demotions: Arc<Cooldown>,
     /// This user has been seen to be allowed `MULTI`.
     may_multi: AtomicBool,
 }
@@ -76,10 +80,10 @@ impl Mux {
     }
 
     fn get_under(&self, limits: &Limits) -> Result<MuxConn> {
-        if lock(&self.0.conn).is_none() {
+        if self.0.present_conn().is_none() {
             self.0.conn(&limits.start(None))?;
         }
-        Ok(MuxConn::new(self.0.clone()))
+        Ok(MuxConn::new(self.clone()))
     }
 
     /// Dials the shared connection now, and `min_idle` connections for the pool behind it.
@@ -100,7 +104,7 @@ impl Mux {
 
     /// As [`stats`](Self::stats), with the shared connection and its dials counted too.
     pub fn total_stats(&self) -> PoolStats {
-        let active = lock(&self.0.conn).is_some().into();
+        let active = self.0.present_conn().is_some().into();
         self.stats().plus(PoolStats { active, ..lock(&self.0.stats).clone() })
     }
 
@@ -116,15 +120,39 @@ impl Mux {
         self.0.retire_conn();
     }
 
+    /// Runs an exchange, and moves it to the next connection if one ends before it has left.
+    fn run(&self, exchange: &Exchange, wait: &Wait) -> Result<()> {
+        if exchange.commands == 0 {
+            return Ok(());
+        }
+        let mut broken = 0;
+        loop {
+            let submitted = self.0.conn(wait)?.submit(exchange, wait);
+            let Err(error) = submitted.and_then(|call| call.finish(wait)) else { return Ok(()) };
+            broken += usize::from(error.kind() != ErrorKind::Closed);
+            if error.outcome_unknown()
+                || error.kind() == ErrorKind::Cancelled
+                || broken == MOST_BROKEN
+            {
+                return Err(error);
+            }
+            wait.remaining()?;
+        }
+    }
+
     fn options(&self) -> &Options {
         self.0.pool.options()
     }
 }
 
 impl Shared {
+    fn present_conn(&self) -> Option<Arc<SharedConn>> {
+        lock(&self.conn).clone().filter(|conn| !conn.is_retired())
+    }
+
     fn conn(&self, wait: &Wait) -> Result<Arc<SharedConn>> {
         loop {
-            if let Some(conn) = lock(&self.conn).clone() {
+            if let Some(conn) = self.present_conn() {
                 return Ok(conn);
             }
             self.dialing.run(wait, || self.dial(wait))?;
@@ -132,14 +160,10 @@ impl Shared {
     }
 
     fn dial(&self, wait: &Wait) -> Result<()> {
-        if lock(&self.conn).is_none() {
-            let patience =
-                self.pool.options().timeout.map_or(PATIENCE, |limit| limit.min(PATIENCE));
-            let dialed = self.pool.connect(&wait.for_step(), |failure| {
-                lock(&self.stats).count_dial(failure.is_some())
-            });
-            let conn = SharedConn::new(dialed?, patience)?;
-            *lock(&self.conn) = Some(Arc::new(conn));
+        if self.present_conn().is_none() {
+            let count = |failure: Option<&_>| lock(&self.stats).count_dial(failure.is_some());
+            let conn = self.pool.connect(&wait.for_step(), count)?;
+            *lock(&self.conn) = Some(Arc::new(SharedConn::new(conn, self.demotions.clone())?));
             if self.pool.is_closed() {
                 self.retire_conn();
             }
@@ -147,15 +171,9 @@ impl Shared {
         Ok(())
     }
 
-    fn forget(&self, retired: &Arc<SharedConn>) {
-        lock(&self.conn).take_if(|conn| Arc::ptr_eq(conn, retired));
-    }
-
     fn retire_conn(&self) {
         let conn = lock(&self.conn).take();
-        conn.inspect(|conn| {
-            conn.retire(Error::new(ErrorKind::Closed, "the connection was retired"))
-        });
+        conn.inspect(|conn| conn.retire());
     }
 }
 
@@ -189,6 +207,7 @@ impl MuxBuilder {
             conn: Mutex::default(),
             dialing: SingleFlight::default(),
             stats: Mutex::default(),
+            demotions: Arc::default(),
             may_multi: false.into(),
         })))
     }

@@ -2,107 +2,162 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Arc, Mutex};
-use std::thread::Thread;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use crate::catalog::Batch;
+use super::mailbox::{Exchange, Mailbox};
 use crate::codec::RawReplies;
 use crate::error::{Error, Progress};
 use crate::wait::lock;
 
-/// How many writes may await their replies. Calls that come meanwhile go out together in the
-/// next. This also bounds what callers that have left can leave behind.
-const WRITES_IN_FLIGHT: usize = 2;
+/// The most bytes in one write. Only a call that is longer is split, so only such a call can be
+/// left half written.
+const LONGEST_WRITE: usize = 256 << 10;
+/// No call begins while this many bytes are unanswered. That bounds what callers that have left can
+/// leave behind, and Redis 8.8 can drop a TLS client for which many replies pile up.
+const MOST_UNANSWERED: usize = 1 << 20;
+/// So many unanswered bytes fit into any socket's buffer, so writing them does not block.
+const NEVER_BLOCKS: usize = 16 << 10;
+/// With this many writes unanswered, calls gather until one is answered or for [`GATHERING`]. A near
+/// server answers first, which makes for few and large writes, and a far one is not waited for.
+const PROMPT_WRITES: usize = 2;
+const GATHERING: Duration = Duration::from_micros(100);
 
-pub(super) enum Outcome {
-    Answered(RawReplies),
-    Failed(Error),
-    /// The connection ended before the call left, so it can go over another.
-    Unsent(Error),
-}
+pub(super) type CallId = u64;
 
-/// Where one caller's outcome arrives.
-pub(super) type Mailbox = Arc<Mutex<Option<Outcome>>>;
-
-pub(super) struct Call {
-    /// `None` once it has left. Its replies are then read and dropped.
-    caller: Option<(Mailbox, Thread)>,
-    replies: usize,
+struct Call {
+    id: CallId,
+    /// `None` once the caller has left. Its replies are then read and dropped.
+    mailbox: Option<Arc<Mailbox>>,
     bytes: usize,
-    started: Instant,
+    replies: usize,
     /// How many calls had been answered when it came.
-    delivered_before: u64,
+    answered_before: u64,
     ends_write: bool,
-    /// Memory for the reader, in exchange for that with the replies.
-    spare: RawReplies,
 }
 
 impl Call {
-    pub fn new(mailbox: &Mailbox, replies: usize, started: Instant, spare: RawReplies) -> Self {
-        let caller = Some((mailbox.clone(), std::thread::current()));
-        Self { caller, replies, bytes: 0, started, delivered_before: 0, ends_write: false, spare }
-    }
-
-    fn is_from(&self, mailbox: &Mailbox) -> bool {
-        self.caller.as_ref().is_some_and(|(theirs, _)| Arc::ptr_eq(theirs, mailbox))
-    }
-
-    fn conclude(caller: Option<(Mailbox, Thread)>, outcome: Outcome) -> Option<Thread> {
-        let (mailbox, thread) = caller?;
-        *lock(&mailbox) = Some(outcome);
-        Some(thread)
+    fn fail(self, why: Error) {
+        if let Some(mailbox) = self.mailbox {
+            lock(&mailbox.contents).outcome = Some(Err(why));
+            mailbox.caller.unpark();
+        }
     }
 }
 
 #[derive(Default)]
 pub(super) struct PendingCalls {
-    /// Each has a thread that waits for it.
-    queued: VecDeque<Call>,
-    queued_bytes: Vec<u8>,
+    /// These have left, at least in part.
     sent: VecDeque<Call>,
-    writes: usize,
-    /// The latest write is not complete.
-    is_writing: bool,
-    delivered: u64,
-    /// Since when nothing has been delivered, once that has made a caller leave.
+    /// Each of these has a caller that waits.
+    queued: VecDeque<Call>,
+    /// How many bytes of the last sent call are still to go.
+    unwritten: usize,
+    /// A call was left half written, so nothing can follow it.
+    is_cut: bool,
+    unanswered_bytes: usize,
+    unanswered_writes: usize,
+    gathering_until: Option<Instant>,
+    next_id: CallId,
+    answered: u64,
+    /// Since when nothing has been answered, once that has made a caller leave.
     silent_since: Option<Instant>,
 }
 
 impl PendingCalls {
-    pub fn is_idle(&self) -> bool {
-        self.queued.is_empty() && self.sent.is_empty()
+    pub fn push(&mut self, exchange: &Exchange) -> CallId {
+        self.next_id += 1;
+        self.queued.push_back(Call {
+            id: self.next_id,
+            mailbox: Some(exchange.mailbox.clone()),
+            bytes: lock(&exchange.mailbox.contents).request.len(),
+            replies: exchange.commands,
+            answered_before: self.answered,
+            ends_write: false,
+        });
+        self.next_id
     }
 
-    pub fn enqueue(&mut self, mut call: Call, batches: &[&Batch]) {
-        for piece in batches.iter().map(|batch| batch.bytes()) {
-            self.queued_bytes.extend_from_slice(piece);
-            call.bytes += piece.len();
+    pub fn sent(&self) -> usize {
+        self.sent.len()
+    }
+
+    pub fn queued(&self) -> usize {
+        self.queued.len()
+    }
+
+    pub fn is_next_answered(&self, id: CallId) -> bool {
+        self.sent.front().is_some_and(|call| call.id == id)
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.sent.iter().chain(&self.queued).any(|call| call.mailbox.is_some())
+    }
+
+    pub fn is_mid_call(&self) -> bool {
+        self.unwritten > 0
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
+    }
+
+    pub fn silent_since(&self) -> Option<Instant> {
+        self.silent_since
+    }
+
+    /// How long until there is something to write, if time alone brings that about.
+    pub fn next_write(&self, now: Instant) -> Option<Duration> {
+        if self.is_mid_call() {
+            return Some(Duration::ZERO);
+        } else if self.queued.is_empty() || self.is_cut || self.unanswered_bytes >= MOST_UNANSWERED
+        {
+            return None;
         }
-        self.queued.push_back(Call { delivered_before: self.delivered, ..call });
+        let until = self.gathering_until.filter(|_| self.unanswered_writes >= PROMPT_WRITES);
+        Some(until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now)))
     }
 
-    pub fn may_write(&self) -> bool {
-        !self.queued.is_empty() && self.writes < WRITES_IN_FLIGHT
+    /// Whether the one queued call can be written now, without waiting for any reply to be read.
+    pub fn is_for_caller_to_write(&self, now: Instant) -> bool {
+        let (Some(call), 1, false) = (self.queued.front(), self.queued.len(), self.is_mid_call())
+        else {
+            return false;
+        };
+        let is_lone_command = self.sent.is_empty() && call.replies == 1;
+        (is_lone_command || self.unanswered_bytes + call.bytes <= NEVER_BLOCKS)
+            && self.next_write(now) == Some(Duration::ZERO)
     }
 
-    /// Counts every queued call as sent, and trades their bytes for an empty buffer.
-    pub fn begin_write(&mut self, buffer: &mut Vec<u8>) {
-        let Some(last) = self.queued.back_mut() else { return };
-        last.ends_write = true;
-        (self.writes, self.is_writing) = (self.writes + 1, true);
-        self.sent.append(&mut self.queued);
-        mem::swap(&mut self.queued_bytes, buffer);
+    /// Fills an empty buffer with whole calls, or with the next piece of a long one. They count as
+    /// sent from then on.
+    pub fn begin_write(&mut self, buffer: &mut Vec<u8>, now: Instant) {
+        if self.is_mid_call() {
+            return self.copy_piece(buffer);
+        }
+        while self.unanswered_bytes < MOST_UNANSWERED
+            && let Some(call) = self.queued.front()
+            && (buffer.is_empty()
+                || (buffer.len() + call.bytes <= LONGEST_WRITE && !self.is_mid_call()))
+        {
+            self.unanswered_bytes += call.bytes;
+            self.unwritten = call.bytes;
+            self.sent.extend(self.queued.pop_front());
+            self.copy_piece(buffer);
+        }
+        if let Some(last) = self.sent.back_mut() {
+            self.unanswered_writes += usize::from(!mem::replace(&mut last.ends_write, true));
+        }
+        self.gathering_until = self.queued.is_empty().then(|| now + GATHERING);
     }
 
-    pub fn end_write(&mut self) {
-        self.is_writing = false;
-    }
-
-    /// Whether a reply will come without anything more being written. A thread that blocked in a
-    /// read otherwise could not be woken to finish the write.
-    pub fn may_read(&self) -> bool {
-        !self.sent.is_empty() && self.writes > usize::from(self.is_writing)
+    fn copy_piece(&mut self, buffer: &mut Vec<u8>) {
+        let Some(Call { mailbox: Some(mailbox), bytes, .. }) = self.sent.back() else { return };
+        let length = self.unwritten.min(LONGEST_WRITE);
+        buffer.extend_from_slice(
+            &lock(&mailbox.contents).request[bytes - self.unwritten..][..length],
+        );
+        self.unwritten -= length;
     }
 
     /// How many replies the oldest sent call gets.
@@ -110,63 +165,52 @@ impl PendingCalls {
         self.sent.front().map(|call| call.replies)
     }
 
-    /// Gives the oldest sent call its replies, and returns the thread to wake.
-    pub fn deliver(&mut self, received: &mut RawReplies) -> Option<Thread> {
+    /// Gives the oldest sent call its replies, and returns the mailbox whose caller is to be woken.
+    pub fn answer(&mut self, replies: &mut RawReplies) -> Option<Arc<Mailbox>> {
         let call = self.sent.pop_front()?;
-        self.writes -= usize::from(call.ends_write);
-        (self.delivered, self.silent_since) = (self.delivered + 1, None);
-        Call::conclude(call.caller, Outcome::Answered(mem::replace(received, call.spare)))
+        // A server can refuse a long command before it has all of it.
+        self.is_cut |= self.sent.is_empty() && mem::take(&mut self.unwritten) > 0;
+        self.unanswered_bytes -= call.bytes;
+        self.unanswered_writes -= usize::from(call.ends_write);
+        (self.answered, self.silent_since) = (self.answered + 1, None);
+        let Some(mailbox) = call.mailbox else {
+            replies.clear();
+            return None;
+        };
+        let mut contents = lock(&mailbox.contents);
+        mem::swap(&mut contents.replies, replies);
+        contents.outcome = Some(Ok(()));
+        drop(contents);
+        Some(mailbox)
     }
 
-    /// Forgets a caller, and tells whether its call counts as sent.
-    pub fn leave(&mut self, mailbox: &Mailbox) -> bool {
-        let call = self.sent.iter().chain(&self.queued).find(|call| call.is_from(mailbox));
-        if let Some(call) =
-            call.filter(|call| call.delivered_before == self.delivered && !self.sent.is_empty())
-        {
-            self.silent_since.get_or_insert(call.started);
+    /// Forgets a caller that has waited since `started`, and tells how far its call got.
+    pub fn leave(&mut self, id: CallId, started: Instant) -> Progress {
+        let find = |calls: &VecDeque<Call>| calls.binary_search_by_key(&id, |call| call.id).ok();
+        let (answered_before, progress) = if let Some(place) = find(&self.sent) {
+            self.is_cut |= place + 1 == self.sent.len() && mem::take(&mut self.unwritten) > 0;
+            self.sent[place].mailbox = None;
+            (Some(self.sent[place].answered_before), Progress::Unknown)
+        } else {
+            let call = find(&self.queued).and_then(|place| self.queued.remove(place));
+            (call.map(|call| call.answered_before), Progress::NotRun)
+        };
+        if answered_before == Some(self.answered) && !self.sent.is_empty() {
+            self.silent_since.get_or_insert(started);
         }
-        if let Some(place) = self.queued.iter().position(|call| call.is_from(mailbox)) {
-            let start: usize = self.queued.range(..place).map(|call| call.bytes).sum();
-            self.queued_bytes.drain(start..start + self.queued[place].bytes);
-            self.queued.remove(place);
-            return false;
+        progress
+    }
+
+    pub fn fail_queued(&mut self, why: &Error) {
+        self.queued.drain(..).for_each(|call| call.fail(why.clone().before_request()));
+    }
+
+    /// The oldest sent call gets `first`, and those behind it `rest`.
+    pub fn fail_sent(&mut self, first: &Error, rest: &Error) {
+        let errors = [first].into_iter().chain(std::iter::repeat(rest));
+        for (call, why) in self.sent.drain(..).zip(errors) {
+            call.fail(why.clone().reached(Progress::Unknown));
         }
-        self.sent
-            .iter_mut()
-            .filter(|call| call.is_from(mailbox))
-            .for_each(|call| call.caller = None);
-        true
-    }
-
-    pub fn silent_since(&self) -> Option<Instant> {
-        self.silent_since
-    }
-
-    /// The waiting thread whose reply comes first.
-    pub fn first_waiter(&self) -> Option<&Thread> {
-        self.sent.iter().chain(&self.queued).find_map(|call| Some(&call.caller.as_ref()?.1))
-    }
-
-    /// The waiting thread whose reply comes last.
-    pub fn last_waiter(&self) -> Option<&Thread> {
-        self.sent.iter().chain(&self.queued).rev().find_map(|call| Some(&call.caller.as_ref()?.1))
-    }
-
-    pub fn turn_queued_away(&mut self, why: &Error) {
-        self.queued_bytes = Vec::new();
-        let outcome = || Outcome::Unsent(why.clone());
-        self.queued
-            .drain(..)
-            .filter_map(|call| Call::conclude(call.caller, outcome()))
-            .for_each(|thread| thread.unpark());
-    }
-
-    pub fn fail_sent(&mut self, why: &Error) {
-        let outcome = || Outcome::Failed(why.clone().reached(Progress::Unknown));
-        self.sent
-            .drain(..)
-            .filter_map(|call| Call::conclude(call.caller, outcome()))
-            .for_each(|thread| thread.unpark());
+        self.unwritten = 0;
     }
 }

@@ -1,297 +1,319 @@
-//! One connection that its callers drive between them.
+//! One connection that many callers have calls on.
 //!
-//! There is no I/O thread. A caller that finds the writer or the reader free takes it, works for
-//! everyone outside the lock, and puts it back. Both can be put back in the middle of a command or
-//! a reply, so whoever has one can still leave on time.
+//! A caller does I/O only for its own call: it writes if that can't wait on anyone else, and it
+//! reads if its reply is the next. So a lone call involves no other thread. All else is the work of
+//! a reader thread and a writer thread, which start when they are first needed.
 
-use std::io::{self, Write};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::pending::{Call, Mailbox, Outcome, PendingCalls};
-use crate::catalog::Batch;
-use crate::codec::{BufferUsage, Pushes, RawReplies};
-use crate::conn::{Conn, RespStream};
+use super::mailbox::{Exchange, Mailbox};
+use super::pending::{CallId, PendingCalls};
+use super::reader::Reader;
+use super::writer::Writer;
+use crate::client::Dispatch;
+use crate::conn::{Conn, lost_its_role};
 use crate::error::{Error, ErrorKind, Progress, Result};
-use crate::wait::{Wait, Waker, lock};
+use crate::wait::{Cancel, Cooldown, Limits, Wait, Waker, Watch, lock};
 
-pub(super) struct SharedConn {
-    state: Mutex<State>,
-    interrupter: Option<Waker>,
-    /// How long the server may be silent, once a caller has given up, before new calls go
-    /// elsewhere.
-    patience: Duration,
+/// A caller's short timeout says little about the server, so its silence must last this long.
+const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+
+/// Dropping it closes the connection and ends its threads.
+pub(crate) struct SharedConn {
+    core: Arc<Core>,
+    _failover: Option<Watch>,
 }
 
-struct State {
-    calls: PendingCalls,
-    writer: Option<Box<Writer>>,
-    reader: Option<Box<Reader>>,
+/// What the callers and the threads share.
+pub(super) struct Core {
+    pub state: Mutex<State>,
+    /// Whether a `READONLY` retires the connection. Its successors may reach the same replica.
+    pub demotions: Arc<Cooldown>,
+    /// Given when the connection is closed.
+    pub closed: Cancel,
+    is_retired: AtomicBool,
+    can_interrupt: bool,
+    /// How long the server may be silent, once a caller has given up, before calls go elsewhere.
+    longest_silence: Duration,
+    reader_thread: OnceLock<Option<Thread>>,
+    writer_thread: OnceLock<Option<Thread>>,
+}
+
+pub(super) struct State {
+    pub calls: PendingCalls,
+    /// Each half is taken out for as long as a thread uses it.
+    pub reader: Option<Box<Reader>>,
+    pub writer: Option<Box<Writer>>,
+    interrupter: Option<Waker>,
     /// Why no more calls are taken. Those that were sent may still be answered.
     retired: Option<Error>,
 }
 
-struct Writer {
-    stream: RespStream,
-    /// Not empty while a write is unfinished.
-    bytes: Vec<u8>,
-    written: usize,
-    usage: BufferUsage,
-}
-
-struct Reader {
-    stream: RespStream,
-    received: RawReplies,
-}
-
-type Guard<'a> = MutexGuard<'a, State>;
+pub(super) type Guard<'a> = MutexGuard<'a, State>;
 
 impl SharedConn {
-    pub fn new(conn: Conn, patience: Duration) -> Result<Self> {
+    pub fn new(conn: Conn, demotions: Arc<Cooldown>) -> Result<Self> {
+        let (timeout, failover) = (conn.options().timeout, conn.retirement());
         let (mut reading, writing) = conn.into_halves()?;
         let interrupter = reading.interrupter();
-        let writer = Writer {
-            stream: writing,
-            bytes: Vec::new(),
-            written: 0,
-            usage: BufferUsage::default(),
-        };
-        let reader = Reader { stream: reading, received: RawReplies::default() };
-        let state = State {
-            calls: PendingCalls::default(),
-            writer: Some(writer.into()),
-            reader: Some(reader.into()),
-            retired: None,
-        };
-        Ok(Self { state: Mutex::new(state), interrupter, patience })
-    }
-
-    pub fn retire(&self, why: Error) {
-        self.turn_away(&mut lock(&self.state), why);
-    }
-
-    /// Sends `batches` as one unit, and waits for the outcome.
-    pub fn exchange(
-        &self,
-        call: Call,
-        batches: &[&Batch],
-        mailbox: &Mailbox,
-        wait: &Wait,
-    ) -> Outcome {
-        let _watch = wait.watch_parked();
-        let _guard = (!thread::panicking()).then(|| FailOnPanic(self));
-        let mut state = lock(&self.state);
-        if let Err(why) = self.admit(&mut state, wait) {
-            return Outcome::Unsent(why);
+        let core = Arc::new(Core {
+            demotions,
+            closed: Cancel::new(),
+            is_retired: false.into(),
+            can_interrupt: interrupter.is_some(),
+            longest_silence: timeout.map_or(LONGEST_SILENCE, |limit| limit.min(LONGEST_SILENCE)),
+            reader_thread: OnceLock::new(),
+            writer_thread: OnceLock::new(),
+            state: Mutex::new(State {
+                calls: PendingCalls::default(),
+                reader: Some(Reader::new(reading).into()),
+                writer: Some(Writer::new(writing).into()),
+                interrupter,
+                retired: None,
+            }),
+        });
+        let cut_off: Waker = Arc::new({
+            let core = core.clone();
+            move || core.fail(&mut lock(&core.state), lost_its_role())
+        });
+        let _failover = failover.as_ref().map(|signal| signal.watch(cut_off.clone()));
+        if failover.is_some_and(|signal| signal.is_cancelled()) {
+            cut_off();
         }
-        state.calls.enqueue(call, batches);
-        let outcome = loop {
-            if let Some(outcome) = lock(mailbox).take() {
-                break outcome;
-            }
-            let remaining = match wait.remaining() {
-                Ok(remaining) => remaining,
-                Err(error) => {
-                    break Outcome::Failed(
-                        error.reached(Progress::unanswered(state.calls.leave(mailbox))),
-                    );
-                }
-            };
-            if let Some(writer) = state.take_writer() {
-                state = self.write(state, writer, wait);
-            } else if let Some(reader) = state.take_reader() {
-                state = self.read(state, reader, wait);
-            } else {
-                drop(state);
-                thread::park_timeout(remaining);
-                // The reader that delivered this finds the next thread for any work.
-                if let Some(outcome) =
-                    lock(mailbox).take_if(|outcome| matches!(outcome, Outcome::Answered(_)))
-                {
-                    return outcome;
-                }
-                state = lock(&self.state);
-            }
-        };
-        let successors = [state.next_writer(), state.next_reader()];
+        core.release(lock(&core.state));
+        Ok(Self { core, _failover })
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.core.is_retired.load(Ordering::Acquire)
+    }
+
+    /// Takes no more calls, and closes once those that were sent are answered.
+    pub fn retire(&self) {
+        self.core.retire(&mut lock(&self.core.state), retired("the connection was retired"));
+    }
+
+    /// Sends a call or queues it. An error means that nothing of it was sent.
+    pub fn submit(self: Arc<Self>, exchange: &Exchange, wait: &Wait) -> Result<Submitted> {
+        let (core, now) = (&self.core, Instant::now());
+        wait.remaining_at(now)?;
+        let on_panic = core.fail_on_panic();
+        let mut state = lock(&core.state);
+        core.admit(&mut state, now)?;
+        let id = state.calls.push(exchange);
+        let writes = state.calls.is_for_caller_to_write(now) && state.has_idle_writer();
+        if writes {
+            state = core.write_own(state, wait, now);
+        }
+        let reads = writes && state.calls.is_next_answered(id) && state.has_idle_writer();
+        // With calls queued before this one, the writer has been told.
+        let wakes_writer = (writes || state.calls.queued() == 1) && core.needs_writer(&state);
+        let wakes_reader = !reads && core.needs_reader(&state);
         drop(state);
-        successors.iter().flatten().for_each(Thread::unpark);
-        outcome
-    }
-
-    fn admit(&self, state: &mut State, wait: &Wait) -> Result<()> {
-        let is_overdue = |since| wait.started().saturating_duration_since(since) >= self.patience;
-        if state.calls.is_idle() {
-            if let Some(Err(why)) = state
-                .reader
-                .as_mut()
-                .map(|reader| reader.stream.check_idle(&mut reader.received.frame))
-            {
-                self.turn_away(state, why.of_connection());
-            }
-        } else if state.calls.silent_since().is_some_and(is_overdue)
-            && !state
-                .reader
-                .as_mut()
-                .is_some_and(|reader| reader.stream.is_readable().unwrap_or(false))
-        {
-            self.turn_away(state, Error::new(ErrorKind::Timeout, "the server is silent"));
-        }
-        state.retired.clone().map_or(Ok(()), Err)
-    }
-
-    fn write<'a>(&'a self, state: Guard<'a>, mut writer: Box<Writer>, wait: &Wait) -> Guard<'a> {
-        drop(state);
-        let written = writer.write(wait);
-        let mut state = lock(&self.state);
-        match written {
-            Err(error) if !writer.stream.transport().is_just_late(&error) => {
-                self.fail(&mut state, error)
-            }
-            Err(_) => state.writer = Some(writer),
-            Ok(()) => {
-                state.calls.end_write();
-                state.writer = Some(writer);
-            }
-        }
-        state
-    }
-
-    /// Reads until something has been delivered and nothing more has arrived.
-    fn read<'a>(&'a self, mut state: Guard<'a>, mut reader: Box<Reader>, wait: &Wait) -> Guard<'a> {
-        reader.stream.transport().limit(wait);
-        let (me, mut answered, mut has_delivered) = (thread::current().id(), Vec::new(), false);
-        while let Some(replies) =
-            state.calls.replies_due().filter(|_| !has_delivered || reader.stream.has_buffered())
-        {
-            drop(state);
-            let read = reader.read(replies, !has_delivered);
-            state = lock(&self.state);
-            match read {
-                Ok(true) => {}
-                Err(error) if !reader.stream.transport().is_just_late(&error) => {
-                    self.fail(&mut state, error);
-                    break;
-                }
-                _ => break,
-            }
-            let RawReplies { frame, roots } = &reader.received;
-            if let Some(demotion) =
-                roots.iter().filter_map(|&root| frame.error(root)).find(|error| error.is_demotion())
-            {
-                self.turn_away(&mut state, demotion.into());
-            }
-            answered.extend(
-                state.calls.deliver(&mut reader.received).filter(|thread| thread.id() != me),
-            );
-            has_delivered = true;
-        }
-        // The next writer wakes first, so that the server works while the others do.
-        state.reader = Some(reader);
-        let successors = [state.next_writer(), state.next_reader()];
-        drop(state);
-        successors
-            .iter()
-            .flatten()
-            .chain(&answered)
-            .filter(|thread| thread.id() != me)
-            .for_each(Thread::unpark);
-        lock(&self.state)
-    }
-
-    #[cold]
-    fn fail(&self, state: &mut State, why: Error) {
-        let why = why.of_connection();
-        state.calls.fail_sent(&why);
-        self.turn_away(state, why);
-    }
-
-    #[cold]
-    fn turn_away(&self, state: &mut State, why: Error) {
-        state.calls.turn_queued_away(&why);
-        state.retired.get_or_insert(why);
-        // A caller that now has its outcome may still be in a read or a write.
-        if state.calls.first_waiter().is_none() {
-            self.interrupter.iter().for_each(|interrupt| interrupt());
-        }
+        core.wake(wakes_writer, wakes_reader);
+        drop(on_panic);
+        let mailbox = exchange.mailbox.clone();
+        Ok(Submitted { conn: self, id, mailbox, started: wait.started(), reads, is_over: false })
     }
 }
 
-/// A user's transport can panic, and takes the reader or the writer with it.
-struct FailOnPanic<'a>(&'a SharedConn);
-
-impl Drop for FailOnPanic<'_> {
+impl Drop for SharedConn {
     fn drop(&mut self) {
-        if thread::panicking() {
-            self.0.fail(
-                &mut lock(&self.0.state),
-                Error::new(ErrorKind::Closed, "a panic interrupted the connection"),
-            );
+        self.core.fail(&mut lock(&self.core.state), retired("the connection was dropped"));
+    }
+}
+
+/// A call on its way. Dropping it gives the call up.
+pub(crate) struct Submitted {
+    conn: Arc<SharedConn>,
+    id: CallId,
+    mailbox: Arc<Mailbox>,
+    started: Instant,
+    /// Its reply was the next, and no thread has been told to read it.
+    reads: bool,
+    is_over: bool,
+}
+
+impl Submitted {
+    /// Waits until the call has an outcome. If `wait` ends first, the call goes on.
+    pub fn await_outcome(&mut self, wait: &Wait) -> Result<()> {
+        let core = &self.conn.core;
+        if std::mem::take(&mut self.reads) {
+            core.read_own(self.id, &self.mailbox, wait);
+        }
+        let _watch = wait.watch_parked();
+        while !self.mailbox.has_outcome() {
+            let nap = (core.longest_silence / 4).max(Duration::from_millis(10));
+            thread::park_timeout(wait.remaining()?.min(nap));
+            if !self.mailbox.has_outcome() {
+                // A call that is queued on a silent connection has nobody else to move it.
+                let mut state = lock(&core.state);
+                if state.calls.queued() > 0 {
+                    core.retire_if_silent(&mut state, Instant::now());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the outcome. After `Ok`, the replies are in the exchange.
+    pub fn finish(mut self, wait: &Wait) -> Result<()> {
+        match self.await_outcome(wait) {
+            Ok(()) => self.take_outcome().unwrap_or(Ok(())),
+            Err(over) => self.give_up(over),
+        }
+    }
+
+    /// Fails with `why`, unless the outcome has just come.
+    pub fn give_up(&mut self, why: Error) -> Result<()> {
+        let progress = self.leave();
+        self.take_outcome().unwrap_or_else(|| Err(why.reached(progress)))
+    }
+
+    fn take_outcome(&mut self) -> Option<Result<()>> {
+        self.is_over = true;
+        lock(&self.mailbox.contents).outcome.take()
+    }
+
+    fn leave(&self) -> Progress {
+        let core = &self.conn.core;
+        let mut state = lock(&core.state);
+        let progress = state.calls.leave(self.id, self.started);
+        core.release(state);
+        progress
+    }
+}
+
+impl Drop for Submitted {
+    fn drop(&mut self) {
+        if !self.is_over {
+            self.leave();
         }
     }
 }
 
 impl State {
-    fn needs_writing(&self) -> bool {
-        self.writer
-            .as_ref()
-            .is_some_and(|writer| !writer.bytes.is_empty() || self.calls.may_write())
-    }
-
-    fn needs_reading(&self) -> bool {
-        self.reader.is_some() && self.calls.may_read()
-    }
-
-    fn take_writer(&mut self) -> Option<Box<Writer>> {
-        let mut writer = self.needs_writing().then(|| self.writer.take())??;
-        if writer.bytes.is_empty() {
-            self.calls.begin_write(&mut writer.bytes);
-        }
-        Some(writer)
-    }
-
-    fn take_reader(&mut self) -> Option<Box<Reader>> {
-        self.needs_reading().then(|| self.reader.take())?
-    }
-
-    fn next_writer(&self) -> Option<Thread> {
-        self.needs_writing().then(|| self.calls.last_waiter().cloned())?
-    }
-
-    fn next_reader(&self) -> Option<Thread> {
-        self.needs_reading().then(|| self.calls.first_waiter().cloned())?
+    fn has_idle_writer(&self) -> bool {
+        self.writer.as_ref().is_some_and(|writer| writer.is_idle())
     }
 }
 
-impl Writer {
-    fn write(&mut self, wait: &Wait) -> Result<()> {
-        let transport = self.stream.transport();
-        transport.limit(wait);
-        while self.written < self.bytes.len() {
-            match transport.write(&self.bytes[self.written..])? {
-                0 => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
-                count => self.written += count,
-            }
+impl Core {
+    fn admit(&self, state: &mut State, now: Instant) -> Result<()> {
+        if state.calls.sent() + state.calls.queued() == 0
+            && let Some(Err(why)) = state.reader.as_mut().map(|reader| reader.check_idle())
+        {
+            let why = why.of_connection().before_request();
+            self.fail(state, why.clone());
+            return Err(why);
         }
-        transport.flush()?;
-        self.written = 0;
-        self.usage.clear(&mut self.bytes);
-        Ok(())
+        self.retire_if_silent(state, now);
+        state.retired.clone().map_or(Ok(()), Err)
+    }
+
+    fn retire_if_silent(&self, state: &mut State, now: Instant) {
+        let is_long = |since| now.saturating_duration_since(since) >= self.longest_silence;
+        if state.calls.silent_since().is_some_and(is_long) {
+            self.retire(state, retired("the server is silent"));
+        }
+    }
+
+    /// Unlocks, after doing what a change to the state calls for.
+    pub fn release(self: &Arc<Self>, mut state: Guard<'_>) {
+        if state.calls.is_cut() {
+            self.retire(&mut state, retired("another call was left half written"));
+        }
+        self.close_if_done(&mut state);
+        let (wakes_writer, wakes_reader) = (self.needs_writer(&state), self.needs_reader(&state));
+        drop(state);
+        self.wake(wakes_writer, wakes_reader);
+    }
+
+    fn wake(self: &Arc<Self>, writer: bool, reader: bool) {
+        if writer {
+            self.wake_thread(&self.writer_thread, "redial-writer", Self::keep_writing);
+        }
+        if reader {
+            self.wake_thread(&self.reader_thread, "redial-reader", Self::keep_reading);
+        }
+    }
+
+    fn wake_thread(
+        self: &Arc<Self>,
+        thread: &OnceLock<Option<Thread>>,
+        name: &str,
+        work: fn(&Arc<Self>),
+    ) {
+        let start = || {
+            let core = self.clone();
+            let run = move || {
+                let _on_panic = core.fail_on_panic();
+                let _watch = Limits::cancel(&core.closed).for_pause().watch_parked();
+                work(&core);
+            };
+            let started = thread::Builder::new().name(name.into()).spawn(run);
+            let failed = |error| self.fail(&mut lock(&self.state), Error::from(error));
+            started.map(|handle| handle.thread().clone()).map_err(failed).ok()
+        };
+        thread.get_or_init(start).iter().for_each(Thread::unpark);
+    }
+
+    /// What the threads do one read or write under. It ends nothing, as they try again.
+    pub fn thread_wait(&self) -> Wait {
+        let limits = if self.can_interrupt { Limits::NONE } else { Limits::cancel(&self.closed) };
+        // Near the callers' own, so that the socket's timeout seldom has to change.
+        limits.start(Some(self.longest_silence.max(Duration::from_millis(10)) * 8))
+    }
+
+    /// Queued calls get `why`, and can go over another connection.
+    #[cold]
+    pub fn retire(&self, state: &mut State, why: Error) {
+        self.is_retired.store(true, Ordering::Release);
+        state.calls.fail_queued(state.retired.get_or_insert(why));
+        self.close_if_done(state);
+    }
+
+    /// Only a failure of the connection itself is every call's own.
+    #[cold]
+    pub fn fail(&self, state: &mut State, why: Error) {
+        let why = why.of_connection();
+        let others = match why.is_connection_failure() {
+            true => why.clone(),
+            false => retired("the connection was closed, as an earlier reply could not be read"),
+        };
+        self.is_retired.store(true, Ordering::Release);
+        state.calls.fail_sent(&why, &others);
+        self.retire(state, others);
+    }
+
+    fn close_if_done(&self, state: &mut State) {
+        if state.retired.is_none() || state.calls.has_waiters() {
+            return;
+        }
+        self.closed.cancel();
+        state.interrupter.take().inspect(|interrupt| interrupt());
+        (state.reader, state.writer) = (None, None);
+    }
+
+    /// A user's transport can panic, and takes its half of the connection with it.
+    pub fn fail_on_panic(&self) -> Option<FailOnPanic<'_>> {
+        (!thread::panicking()).then(|| FailOnPanic(self))
     }
 }
 
-impl Reader {
-    /// Tells whether all of a call's `replies` have come.
-    fn read(&mut self, replies: usize, may_block: bool) -> Result<bool> {
-        while self.received.roots.len() < replies {
-            if !may_block && !self.stream.has_buffered() {
-                return Ok(false);
-            }
-            if self.stream.read_some(&mut self.received.frame, Pushes::Skip)? {
-                self.received.roots.push(self.received.frame.latest());
-            }
+pub(super) struct FailOnPanic<'a>(&'a Core);
+
+impl Drop for FailOnPanic<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.0.fail(&mut lock(&self.0.state), retired("a panic interrupted the connection"));
         }
-        Ok(true)
     }
+}
+
+pub(super) fn retired(why: &str) -> Error {
+    Error::new(ErrorKind::Closed, why)
 }

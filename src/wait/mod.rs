@@ -2,6 +2,7 @@
 
 mod backoff;
 mod cancel;
+mod cooldown;
 mod limits;
 mod locks;
 mod single_flight;
@@ -10,6 +11,7 @@ mod throttle;
 pub(crate) use backoff::Backoff;
 pub use cancel::Cancel;
 pub(crate) use cancel::{Waker, Watch};
+pub(crate) use cooldown::Cooldown;
 pub(crate) use limits::{Limits, Wait};
 pub(crate) use locks::{lock, nap};
 pub(crate) use single_flight::SingleFlight;

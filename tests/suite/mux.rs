@@ -75,7 +75,7 @@ fn a_caller_that_gives_up_leaves_alone() {
 
             let mut conn = mux.get().unwrap();
             assert!(
-                !fails(conn.with_timeout(BRIEF).incr("never"), ErrorKind::Timeout)
+                fails(conn.with_timeout(BRIEF * 4).incr("late"), ErrorKind::Timeout)
                     .outcome_unknown()
             );
             cancel.cancel();
@@ -86,14 +86,14 @@ fn a_caller_that_gives_up_leaves_alone() {
 
             catch_unwind(AssertUnwindSafe(|| conn.call::<Panics>("ECHO", "theirs").is_ok()))
                 .unwrap_err();
-            assert_eq!(conn.mget(["n", "never"]).unwrap(), [Some(1), None]);
+            assert_eq!(conn.mget(["n", "late"]).unwrap(), [Some(1), Some(1)]);
             assert_eq!(client_id(&mut conn), before);
         });
     });
 }
 
 #[test]
-fn a_silent_server_is_sent_little_and_is_left_though_a_caller_still_waits() {
+fn a_silent_server_is_left_though_a_caller_still_waits() {
     both(|redis| {
         let (mux, proxy) = proxied(redis, PATIENCE);
         proxy.arm(Fault::Stall, Direction::ToClient, 0);
@@ -103,11 +103,9 @@ fn a_silent_server_is_sent_little_and_is_left_though_a_caller_still_waits() {
             let mut conn = mux.get().unwrap();
             let outcomes = std::iter::repeat_with(|| conn.with_timeout(BRIEF * 4).incr("n").err());
             let errors: Vec<_> = promptly(|| outcomes.map_while(|error| error).collect());
-            assert_eq!(
-                errors.iter().filter(|error| error.outcome_unknown()).count(),
-                1,
-                "{errors:?}"
-            );
+            let in_doubt = errors.iter().filter(|error| error.outcome_unknown()).count();
+            assert!((1..=5).contains(&in_doubt), "{errors:?}");
+            assert_eq!(redis.cli("GET n"), (in_doubt + 1).to_string());
             proxy.release();
             patient.join().unwrap().unwrap();
         });
@@ -115,7 +113,28 @@ fn a_silent_server_is_sent_little_and_is_left_though_a_caller_still_waits() {
 }
 
 #[test]
-fn a_write_that_was_left_halfway_is_finished_by_a_caller_that_waits() {
+fn a_write_that_was_left_halfway_never_runs_and_an_earlier_call_is_answered() {
+    both(|redis| {
+        let (mux, proxy) = proxied(redis, PATIENCE);
+        proxy.arm(Fault::Stall, Direction::ToServer, 0);
+        thread::scope(|threads| {
+            let earlier = threads.spawn(|| echo(&mut mux.get()?, "earlier"));
+            wait_until("it has left", || proxy.is_stalled());
+            let (mut conn, large) = (mux.get().unwrap(), vec![b'x'; 32 << 20]);
+            let error = fails(conn.with_timeout(BRIEF * 10).set("key", large), ErrorKind::Timeout);
+            assert!(error.outcome_unknown());
+            promptly(|| conn.set("key", "newer")).unwrap();
+            proxy.release();
+            earlier.join().unwrap().unwrap();
+        });
+        drop(mux);
+        proxy.drain();
+        assert_eq!(redis.cli("GET key"), "newer");
+    });
+}
+
+#[test]
+fn calls_behind_a_write_that_was_left_halfway_move_to_a_new_connection() {
     both(|redis| {
         let ((mux, proxy), cancel) = (proxied(redis, PATIENCE), Cancel::new());
         proxy.arm(Fault::Stall, Direction::ToServer, 1000);
@@ -123,13 +142,15 @@ fn a_write_that_was_left_halfway_is_finished_by_a_caller_that_waits() {
             let writer = threads
                 .spawn(|| mux.get()?.with_cancel(&cancel).set("large", vec![b'x'; 32 << 20]));
             wait_until("the write is stuck", || proxy.is_stalled());
-            let bystander = threads.spawn(|| mux.get()?.strlen("large"));
-            fails(mux.get().unwrap().with_timeout(BRIEF).ping(), ErrorKind::Timeout);
+            let unsent = threads.spawn(|| mux.get()?.incr("n"));
+            let never = fails(mux.get().unwrap().with_timeout(BRIEF).incr("n"), ErrorKind::Timeout);
             cancel.cancel();
             assert!(fails(writer.join().unwrap(), ErrorKind::Cancelled).outcome_unknown());
-            proxy.release();
-            assert_eq!(promptly(|| bystander.join()).unwrap().unwrap(), 32 << 20);
+            assert!(promptly(|| unsent.join()).unwrap().unwrap() == 1 && !never.outcome_unknown());
         });
+        drop(mux);
+        proxy.drain();
+        assert_eq!(redis.cli("MGET large n"), "\n1");
     });
 }
 

@@ -94,6 +94,16 @@ pub(crate) struct RawReplies {
     pub roots: Vec<usize>,
 }
 
+impl RawReplies {
+    /// Forgets them, and keeps only a little memory.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.frame.keep_little();
+        self.frame.clear();
+        BufferUsage::keeping_little().clear(&mut self.roots);
+    }
+}
+
 impl Frame {
     pub(crate) fn with_room_for(replies: usize) -> Self {
         let bytes = Vec::with_capacity(replies * 16);
@@ -103,12 +113,18 @@ impl Frame {
     /// Forgets all replies, and keeps a modest amount of memory for the next.
     #[inline]
     pub(crate) fn clear(&mut self) {
-        if self.nodes.is_empty() {
+        if self.nodes.is_empty() && !self.usage[0].keeps_little {
             return;
         }
         self.usage[0].clear(&mut self.nodes);
         self.usage[1].clear(&mut self.bytes);
         self.large.clear();
+    }
+
+    /// For a frame that each of many threads has one of.
+    #[inline]
+    pub(crate) fn keep_little(&mut self) {
+        self.usage = [BufferUsage::keeping_little(), BufferUsage::keeping_little()];
     }
 
     #[inline]

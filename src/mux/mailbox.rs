@@ -1,0 +1,76 @@
+//! Where a caller and a shared connection trade a request for its replies.
+
+use std::cell::RefCell;
+use std::mem;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread};
+
+use crate::codec::{BufferUsage, RawReplies};
+use crate::error::Result;
+use crate::wait::lock;
+
+/// How many mailboxes a thread keeps between calls. A call to a cluster needs one for each node.
+const MOST_SPARES: usize = 8;
+
+thread_local! {
+    static SPARES: RefCell<Vec<Arc<Mailbox>>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(super) struct Mailbox {
+    pub caller: Thread,
+    pub contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+pub(super) struct Contents {
+    pub request: Vec<u8>,
+    /// Until the replies come, this is memory for the reader in exchange for them.
+    pub replies: RawReplies,
+    pub outcome: Option<Result<()>>,
+}
+
+impl Mailbox {
+    pub fn has_outcome(&self) -> bool {
+        lock(&self.contents).outcome.is_some()
+    }
+}
+
+/// Commands that go over a shared connection together, with no other caller's between them.
+pub(crate) struct Exchange {
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) commands: usize,
+}
+
+impl Exchange {
+    /// `encode` adds commands to a buffer, and returns how many.
+    pub fn new(encode: impl FnOnce(&mut Vec<u8>) -> Result<usize>) -> Result<Self> {
+        let mailbox = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
+        let mailbox = mailbox.unwrap_or_else(|| {
+            Arc::new(Mailbox { caller: thread::current(), contents: Mutex::default() })
+        });
+        let commands = encode(&mut lock(&mailbox.contents).request)?;
+        Ok(Self { mailbox, commands })
+    }
+
+    /// Moves the replies out, and keeps the memory of `replies` in their place.
+    pub fn swap_replies(&self, replies: &mut RawReplies) {
+        mem::swap(replies, &mut lock(&self.mailbox.contents).replies);
+        replies.frame.keep_little();
+    }
+}
+
+/// Any number of threads can share a connection, so each keeps little memory.
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let Contents { request, replies, outcome } = &mut *lock(&self.mailbox.contents);
+        *outcome = None;
+        BufferUsage::keeping_little().clear(request);
+        replies.clear();
+        let _ = SPARES.try_with(|spares| {
+            let mut spares = spares.borrow_mut();
+            if spares.len() < MOST_SPARES {
+                spares.push(self.mailbox.clone());
+            }
+        });
+    }
+}

@@ -1,0 +1,133 @@
+//! The reading half of a shared connection.
+
+use std::sync::Arc;
+use std::thread;
+
+use super::mailbox::Mailbox;
+use super::pending::CallId;
+use super::shared_conn::{Core, State, retired};
+use crate::codec::{Pushes, RawReplies};
+use crate::conn::{RespStream, unasked_reply};
+use crate::error::Result;
+use crate::wait::{Wait, lock};
+
+pub(super) struct Reader {
+    stream: RespStream,
+    /// What has come for the oldest sent call.
+    received: RawReplies,
+    /// How many replies that call gets, once it is known.
+    due: usize,
+    /// Those whose callers are yet to be woken.
+    answered: Vec<Arc<Mailbox>>,
+}
+
+impl Reader {
+    pub fn new(stream: RespStream) -> Self {
+        Self { stream, received: RawReplies::default(), due: 0, answered: Vec::new() }
+    }
+
+    /// For when no call is pending.
+    pub fn check_idle(&mut self) -> Result<()> {
+        // The rest of a push is for the reader thread to wait for.
+        if self.stream.is_midway() {
+            Ok(())
+        } else {
+            self.stream.check_idle(&mut self.received.frame)
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn needs_reader(&self, state: &State) -> bool {
+        state.reader.as_deref().is_some_and(|reader| self.has_more_to_read(state, reader))
+    }
+
+    fn has_more_to_read(&self, state: &State, reader: &Reader) -> bool {
+        !self.closed.is_cancelled() && (state.calls.sent() > 0 || reader.stream.is_midway())
+    }
+
+    /// Reads until the call has its outcome or `wait` ends, if no other thread is reading.
+    pub(super) fn read_own(self: &Arc<Self>, id: CallId, mailbox: &Mailbox, wait: &Wait) {
+        let _on_panic = self.fail_on_panic();
+        let mut state = lock(&self.state);
+        let is_next = state.calls.is_next_answered(id);
+        if let Some(mut reader) = state.reader.take_if(|_| is_next) {
+            drop(state);
+            reader.stream.transport().limit(wait);
+            while self.read(&mut reader) && !mailbox.has_outcome() {}
+            state = lock(&self.state);
+            state.reader = Some(reader);
+        }
+        self.release(state);
+    }
+
+    pub(super) fn keep_reading(self: &Arc<Self>) {
+        while !self.closed.is_cancelled() {
+            let mut state = lock(&self.state);
+            let is_needed = self.needs_reader(&state);
+            let Some(mut reader) = state.reader.take_if(|_| is_needed) else {
+                drop(state);
+                thread::park();
+                continue;
+            };
+            while self.has_more_to_read(&state, &reader) {
+                drop(state);
+                reader.stream.transport().limit(&self.thread_wait());
+                self.read(&mut reader);
+                state = lock(&self.state);
+            }
+            state.reader = Some(reader);
+            self.release(state);
+        }
+    }
+
+    /// Reads from the stream once, answers the calls that this completes, and tells whether the
+    /// reading can go on.
+    fn read(self: &Arc<Self>, reader: &mut Reader) -> bool {
+        let result = self.take_in(reader);
+        let mut state = lock(&self.state);
+        if let Err(error) = &result
+            && !reader.stream.transport().is_just_late(error)
+        {
+            self.fail(&mut state, error.clone());
+        }
+        // The writer wakes first, so that the server works while the callers do.
+        self.release(state);
+        let me = thread::current().id();
+        for mailbox in reader.answered.drain(..).filter(|mailbox| mailbox.caller.id() != me) {
+            mailbox.caller.unpark();
+        }
+        result.is_ok()
+    }
+
+    fn take_in(&self, reader: &mut Reader) -> Result<()> {
+        loop {
+            let RawReplies { frame, roots } = &mut reader.received;
+            if reader.stream.read_some(frame, Pushes::Skip)? {
+                roots.push(frame.latest());
+                let is_demoted =
+                    frame.error(frame.latest()).is_some_and(|error| error.is_demotion());
+                if is_demoted && self.demotions.has_passed() {
+                    self.retire(&mut lock(&self.state), retired("the server has become a replica"));
+                }
+                if roots.len() >= reader.due {
+                    self.answer(reader)?;
+                }
+            }
+            if !reader.stream.has_buffered() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Answers the oldest sent call, if all of its replies have come.
+    fn answer(&self, reader: &mut Reader) -> Result<()> {
+        let calls = &mut lock(&self.state).calls;
+        reader.due = calls.replies_due().ok_or_else(unasked_reply)?;
+        if reader.received.roots.len() == reader.due {
+            reader.due = 0;
+            reader.answered.extend(calls.answer(&mut reader.received));
+        }
+        Ok(())
+    }
+}
