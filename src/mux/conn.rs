@@ -36,7 +36,7 @@ impl MuxConn {
     }
 
     fn borrow(&self, wait: &Wait) -> Result<PooledConn> {
-        self.mux.0.pool.get_under(&wait.for_step())
+        self.mux.pool().get_under(&wait.for_step())
     }
 }
 

@@ -1,6 +1,7 @@
 //! One connection for many threads.
 
 mod conn;
+mod dialer;
 mod mailbox;
 mod pending;
 mod reader;
@@ -8,19 +9,19 @@ mod shared_conn;
 mod writer;
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 
 pub use conn::MuxConn;
+use dialer::Dialer;
 use mailbox::Exchange;
-use shared_conn::SharedConn;
 
 use crate::error::{ErrorKind, Result};
 use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, PoolStats, pool_setters};
 use crate::pubsub::Subscriber;
 use crate::source::source;
-use crate::wait::{Cooldown, Limits, SingleFlight, Wait, lock};
+use crate::wait::{Limits, Wait};
 
 /// How many connections a call may find broken before it has been sent.
 const MOST_BROKEN: usize = 4;
@@ -53,11 +54,7 @@ const MOST_BROKEN: usize = 4;
 pub struct Mux(Arc<Shared>);
 
 struct Shared {
-    pool: Pool,
-    conn: Mutex<Option<Arc<SharedConn>>>,
-    dialing: SingleFlight,
-    stats: Mutex<PoolStats>,
-    demotions: Arc<Cooldown>,
+    dialer: Dialer,
     /// This user has been seen to be allowed `MULTI`.
     may_multi: AtomicBool,
 }
@@ -73,6 +70,11 @@ impl Mux {
         MuxBuilder { options: target.into_options(), pool: PoolSettings::default() }
     }
 
+    /// One that dials as `pool` does, and has it behind it.
+    pub(crate) fn over(pool: Pool) -> Self {
+        Self(Arc::new(Shared { dialer: Dialer::new(pool), may_multi: false.into() }))
+    }
+
     /// A handle for the calling thread, which dials if there is no connection. It holds nothing
     /// that others wait for, so it can be kept.
     pub fn get(&self) -> Result<MuxConn> {
@@ -80,8 +82,8 @@ impl Mux {
     }
 
     fn get_under(&self, limits: &Limits) -> Result<MuxConn> {
-        if self.0.present_conn().is_none() {
-            self.0.conn(&limits.start(None))?;
+        if self.0.dialer.present().is_none() {
+            self.0.dialer.conn(&limits.start(None))?;
         }
         Ok(MuxConn::new(self.clone()))
     }
@@ -89,35 +91,34 @@ impl Mux {
     /// Dials the shared connection now, and `min_idle` connections for the pool behind it.
     pub fn warm(&self) -> Result<()> {
         self.get()?;
-        self.0.pool.fill_to_min_idle()
+        self.pool().fill_to_min_idle()
     }
 
     /// A subscriber on a connection of its own.
     pub fn subscriber(&self) -> Result<Subscriber> {
-        self.0.pool.subscriber()
+        self.pool().subscriber()
     }
 
     /// The counts of the pool behind the shared connection.
     pub fn stats(&self) -> PoolStats {
-        self.0.pool.stats()
+        self.pool().stats()
     }
 
     /// As [`stats`](Self::stats), with the shared connection and its dials counted too.
     pub fn total_stats(&self) -> PoolStats {
-        let active = self.0.present_conn().is_some().into();
-        self.stats().plus(PoolStats { active, ..lock(&self.0.stats).clone() })
+        self.stats().plus(self.0.dialer.stats())
     }
 
     /// Retires every present connection. Calls that have been sent are still answered.
     pub fn reset(&self) {
-        self.0.pool.reset();
-        self.0.retire_conn();
+        self.pool().reset();
+        self.0.dialer.retire();
     }
 
     /// As [`reset`](Self::reset), and later calls get [`Closed`](ErrorKind::Closed).
     pub fn close(&self) {
-        self.0.pool.close();
-        self.0.retire_conn();
+        self.pool().close();
+        self.0.dialer.retire();
     }
 
     /// Runs an exchange, and moves it to the next connection if one ends before it has left.
@@ -127,7 +128,7 @@ impl Mux {
         }
         let mut broken = 0;
         loop {
-            let submitted = self.0.conn(wait)?.submit(exchange, wait);
+            let submitted = self.0.dialer.conn(wait)?.submit(exchange, wait);
             let Err(error) = submitted.and_then(|call| call.finish(wait)) else { return Ok(()) };
             broken += usize::from(error.kind() != ErrorKind::Closed);
             if error.outcome_unknown()
@@ -140,40 +141,12 @@ impl Mux {
         }
     }
 
+    fn pool(&self) -> &Pool {
+        &self.0.dialer.pool
+    }
+
     fn options(&self) -> &Options {
-        self.0.pool.options()
-    }
-}
-
-impl Shared {
-    fn present_conn(&self) -> Option<Arc<SharedConn>> {
-        lock(&self.conn).clone().filter(|conn| !conn.is_retired())
-    }
-
-    fn conn(&self, wait: &Wait) -> Result<Arc<SharedConn>> {
-        loop {
-            if let Some(conn) = self.present_conn() {
-                return Ok(conn);
-            }
-            self.dialing.run(wait, || self.dial(wait))?;
-        }
-    }
-
-    fn dial(&self, wait: &Wait) -> Result<()> {
-        if self.present_conn().is_none() {
-            let count = |failure: Option<&_>| lock(&self.stats).count_dial(failure.is_some());
-            let conn = self.pool.connect(&wait.for_step(), count)?;
-            *lock(&self.conn) = Some(Arc::new(SharedConn::new(conn, self.demotions.clone())?));
-            if self.pool.is_closed() {
-                self.retire_conn();
-            }
-        }
-        Ok(())
-    }
-
-    fn retire_conn(&self) {
-        let conn = lock(&self.conn).take();
-        conn.inspect(|conn| conn.retire());
+        self.pool().options()
     }
 }
 
@@ -182,7 +155,7 @@ source!(Mux, MuxConn);
 impl fmt::Debug for Mux {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Mux")
-            .field("address", self.0.pool.options().address())
+            .field("address", self.pool().options().address())
             .finish_non_exhaustive()
     }
 }
@@ -201,14 +174,6 @@ impl MuxBuilder {
 
     /// Checks the URL and the settings. It dials nothing yet.
     pub fn build(self) -> Result<Mux> {
-        let pool = Pool::checked(self.options?, self.pool)?;
-        Ok(Mux(Arc::new(Shared {
-            pool,
-            conn: Mutex::default(),
-            dialing: SingleFlight::default(),
-            stats: Mutex::default(),
-            demotions: Arc::default(),
-            may_multi: false.into(),
-        })))
+        Pool::checked(self.options?, self.pool).map(Mux::over)
     }
 }

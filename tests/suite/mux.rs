@@ -1,6 +1,9 @@
 //! `Mux`.
 
+use std::net::TcpStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
@@ -273,6 +276,54 @@ fn reset_dials_again_and_close_does_not() {
         assert!(conn.call::<String>("CLIENT", "INFO").unwrap().contains(" db=4 "));
         mux.close();
         fails(conn.ping(), ErrorKind::Closed);
+        redis.wait_for_clients(0);
+    });
+}
+
+/// Options whose dials say that they have begun, and then wait to be let through.
+fn gated(redis: &Redis) -> (Options, Receiver<()>, Sender<()>) {
+    let ((begin, begun), (pass, gate)) = (mpsc::channel(), mpsc::channel());
+    let (port, gate) = (redis.server.port(), Mutex::new(gate));
+    let options = redis.options().dialer(move |_, _| {
+        let _ = (begin.send(()), gate.lock().unwrap().recv());
+        TcpStream::connect(("127.0.0.1", port))
+    });
+    (options, begun, pass)
+}
+
+#[test]
+fn a_dial_outlives_the_call_that_began_it() {
+    both(|redis| {
+        let (options, begun, pass) = gated(redis);
+        let mux = Mux::new(options).unwrap();
+        pass.send(()).unwrap();
+        let mut conn = mux.get().unwrap();
+        redis.server.restart();
+        for _ in 0..3 {
+            let error = fails(promptly(|| conn.with_timeout(BRIEF).incr("n")), ErrorKind::Timeout);
+            assert!(!error.outcome_unknown());
+        }
+        pass.send(()).unwrap();
+        redis.wait_for_clients(1);
+        assert_eq!((conn.incr("n").unwrap(), begun.try_iter().count()), (1, 2));
+    });
+}
+
+#[test]
+fn a_reset_or_a_close_during_a_dial_retires_that_connection_too() {
+    both(|redis| {
+        let (options, begun, pass) = gated(redis);
+        let mux = Mux::new(options).unwrap();
+        thread::scope(|threads| {
+            let caller = threads.spawn(|| mux.get()?.ping());
+            begun.recv().unwrap();
+            mux.reset();
+            pass.send(()).unwrap();
+            begun.recv_timeout(PATIENCE).unwrap();
+            mux.close();
+            pass.send(()).unwrap();
+            fails(caller.join().unwrap(), ErrorKind::Closed);
+        });
         redis.wait_for_clients(0);
     });
 }

@@ -1,0 +1,100 @@
+//! The present shared connection, and the dial of the next.
+
+use std::sync::{Arc, Mutex};
+
+use super::shared_conn::SharedConn;
+use crate::error::{Error, Result};
+use crate::pool::{Pool, PoolStats};
+use crate::wait::{Cancel, Cooldown, Limits, SingleFlight, Wait, lock};
+
+/// Dropping it ends a dial that is under way.
+pub(super) struct Dialer {
+    pub pool: Pool,
+    state: Arc<Mutex<State>>,
+    dialing: SingleFlight,
+}
+
+#[derive(Default)]
+struct State {
+    conn: Option<Arc<SharedConn>>,
+    /// Given and replaced when the connection is retired, so that a dial from before ends too.
+    generation: Cancel,
+    demotions: Arc<Cooldown>,
+    last_failure: Option<Error>,
+    stats: PoolStats,
+}
+
+impl Dialer {
+    pub fn new(pool: Pool) -> Self {
+        Self { pool, state: Arc::default(), dialing: SingleFlight::default() }
+    }
+
+    #[inline]
+    pub fn present(&self) -> Option<Arc<SharedConn>> {
+        lock(&self.state).conn.clone().filter(|conn| !conn.is_retired())
+    }
+
+    /// The dial runs on a thread of its own, so that callers with less time than it takes still
+    /// bring it about.
+    #[inline]
+    pub fn conn(&self, wait: &Wait) -> Result<Arc<SharedConn>> {
+        loop {
+            match self.present() {
+                Some(conn) => return Ok(conn),
+                None => self.await_dial(wait)?,
+            }
+        }
+    }
+
+    #[cold]
+    fn await_dial(&self, wait: &Wait) -> Result<()> {
+        self.pool.require_open()?;
+        let (pool, state) = (self.pool.clone(), self.state.clone());
+        // One who comes in the middle of a dial that fails would wait for the next one too.
+        let limit = self.dialing.is_under_way().then_some(pool.options().connect_timeout);
+        let wait = wait.for_step().start(limit);
+        let dialed = self.dialing.run_apart("redial-dial", &wait, move || dial(&pool, &state));
+        dialed.map_err(|error| {
+            let error = error.of_connection().during("dial").on(self.pool.options().address());
+            let earlier = wait.remaining().is_err().then(|| lock(&self.state).last_failure.clone());
+            earlier.flatten().into_iter().fold(error, Error::caused_by)
+        })
+    }
+
+    pub fn retire(&self) {
+        let mut state = lock(&self.state);
+        let conn = state.conn.take();
+        std::mem::take(&mut state.generation).cancel();
+        drop(state);
+        conn.inspect(|conn| conn.retire());
+    }
+
+    pub fn stats(&self) -> PoolStats {
+        let active = usize::from(self.present().is_some() || self.dialing.is_under_way());
+        PoolStats { active, ..lock(&self.state).stats.clone() }
+    }
+}
+
+impl Drop for Dialer {
+    fn drop(&mut self) {
+        self.retire();
+        lock(&self.state).generation.cancel();
+    }
+}
+
+/// It succeeds without a connection if that was retired meanwhile.
+fn dial(pool: &Pool, state: &Mutex<State>) -> Result<()> {
+    let (generation, demotions) = match &*lock(state) {
+        State { conn: Some(conn), .. } if !conn.is_retired() => return Ok(()),
+        State { generation, demotions, .. } => (generation.clone(), demotions.clone()),
+    };
+    let count = |failure: Option<&Error>| lock(state).stats.count_dial(failure.is_some());
+    let dialed = (pool.connect(&Limits::cancel(&generation), count))
+        .and_then(|conn| SharedConn::new(conn, demotions));
+    let mut state = lock(state);
+    if !generation.is_cancelled() {
+        state.last_failure = dialed.as_ref().err().cloned();
+        state.conn = Some(Arc::new(dialed?));
+    }
+    Ok(())
+}
