@@ -115,6 +115,7 @@ impl Outbox<'_> {
         for &command in &batch.commands()[range.clone()] {
             self.0.session.sent(command);
         }
+        self.0.allow_read_ahead();
         self.0.stream.write(batch.encoded(range))
     }
 }

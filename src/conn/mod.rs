@@ -168,7 +168,15 @@ impl Conn {
 
     #[inline]
     fn write(&mut self, request: &Request<'_>) -> Result<()> {
+        self.allow_read_ahead();
         self.stream.write_request(request).map(|()| self.session.sent(request.command))
+    }
+
+    /// Lets a stalled write read the pending replies.
+    #[inline]
+    fn allow_read_ahead(&mut self) {
+        let bytes = self.options.max_reply_bytes.saturating_mul(self.pending());
+        self.stream.transport().allow_read_ahead(bytes);
     }
 
     /// Reads the reply to the oldest pending command into the connection's own frame.

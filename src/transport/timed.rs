@@ -1,15 +1,18 @@
 //! A transport under a deadline.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind as IoKind, Read, Write};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Transport;
+use crate::codec::no_memory;
 use crate::error::{Error, ErrorKind};
 use crate::wait::{Wait, Waker, Watch};
 
-/// How often a cancellable wait wakes up where nothing can interrupt it.
+/// How often a stalled write looks for replies, and a cancellable wait wakes up where nothing can
+/// interrupt it.
 const POLL: Duration = Duration::from_millis(10);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
@@ -24,9 +27,12 @@ pub(crate) struct TimedTransport {
     /// The transport's present timeouts, so that steady use sets none.
     timeouts: [Duration; 2],
     written: u64,
+    /// What was read while a write was stalled, and the most that it may be.
+    read_ahead: VecDeque<u8>,
+    most_read_ahead: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Direction {
     Read,
     Write,
@@ -45,6 +51,8 @@ impl TimedTransport {
             polls: true,
             timeouts: [Duration::ZERO; 2],
             written: 0,
+            read_ahead: VecDeque::new(),
+            most_read_ahead: 0,
         }
     }
 
@@ -69,6 +77,13 @@ impl TimedTransport {
         self.wait.extend(block);
     }
 
+    /// Lets a stalled write read up to so many bytes, as a proxy can stop taking commands until
+    /// its replies are read.
+    #[inline]
+    pub fn allow_read_ahead(&mut self, bytes: usize) {
+        self.most_read_ahead = bytes;
+    }
+
     /// Whether `error` only says that the wait is over, so that nothing is wrong with the stream.
     pub fn is_just_late(&self, error: &Error) -> bool {
         matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Cancelled)
@@ -89,7 +104,7 @@ impl TimedTransport {
     }
 
     pub fn is_readable(&mut self) -> io::Result<bool> {
-        self.transport()?.is_readable()
+        Ok(!self.read_ahead.is_empty() || self.transport()?.is_readable()?)
     }
 
     pub fn split_writer(&mut self) -> io::Result<Self> {
@@ -97,7 +112,7 @@ impl TimedTransport {
     }
 
     pub fn close(&mut self) {
-        (self.transport, self.interrupter) = (None, None);
+        (self.transport, self.interrupter, self.read_ahead) = (None, None, VecDeque::new());
     }
 
     #[cfg(feature = "tls")]
@@ -119,7 +134,7 @@ impl TimedTransport {
         loop {
             let began = Instant::now();
             let mut remaining = self.wait.remaining_at(began)?;
-            if self.polls && self.wait.is_cancellable() {
+            if direction == Direction::Write || (self.polls && self.wait.is_cancellable()) {
                 remaining = remaining.min(POLL * 2);
             }
             let timeout = self.fit_timeout(direction, remaining)?;
@@ -127,16 +142,33 @@ impl TimedTransport {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            let early = timeout > POLL * 10 && began.elapsed() < timeout / 2;
+            let early = began.elapsed() < timeout / 2;
             match error.kind() {
                 // Not our timeout, but the stream's own, such as a failed keepalive.
-                IoKind::TimedOut if early => return Err(error),
+                IoKind::TimedOut if early && timeout > POLL * 10 => return Err(error),
                 // A stream that never blocks must not make us spin.
                 IoKind::WouldBlock if early => thread::sleep(SHORTEST_TIMEOUT),
                 IoKind::TimedOut | IoKind::WouldBlock | IoKind::Interrupted => {}
                 _ => return Err(error),
             }
+            if direction == Direction::Write {
+                self.read_what_has_come()?;
+            }
         }
+    }
+
+    #[cold]
+    fn read_what_has_come(&mut self) -> io::Result<()> {
+        let mut buffer = [0; 16 << 10];
+        while self.read_ahead.len() < self.most_read_ahead && self.transport()?.is_readable()? {
+            let count = self.persist(Direction::Read, |transport| transport.read(&mut buffer))?;
+            if count == 0 {
+                break;
+            }
+            self.read_ahead.try_reserve(count).map_err(no_memory)?;
+            self.read_ahead.extend(&buffer[..count]);
+        }
+        Ok(())
     }
 
     /// Half of what remains suits the next call too, so it need not be set again.
@@ -159,7 +191,14 @@ impl TimedTransport {
 impl Read for TimedTransport {
     #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.persist(Direction::Read, |transport| transport.read(buffer))
+        if self.read_ahead.is_empty() {
+            return self.persist(Direction::Read, |transport| transport.read(buffer));
+        }
+        let count = self.read_ahead.read(buffer)?;
+        if self.read_ahead.is_empty() {
+            self.read_ahead = VecDeque::new();
+        }
+        Ok(count)
     }
 }
 
@@ -169,6 +208,10 @@ impl Write for TimedTransport {
         let piece = &bytes[..bytes.len().min(self.transport()?.largest_write())];
         let count = self.persist(Direction::Write, |transport| transport.write(piece))?;
         self.written += count as u64;
+        // Once the peer has stalled, don't wait for it to do so again.
+        if !self.read_ahead.is_empty() {
+            self.read_what_has_come()?;
+        }
         Ok(count)
     }
 

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use redial::prelude::*;
+use testbed::Pki;
 
 use crate::connection::Unencodable;
 use crate::support::*;
+use crate::tls::trusting;
 
 fn each_kind(test: impl Fn(&Redis, Pipeline)) {
     both(|redis| test(redis, Pipeline::new()));
@@ -141,4 +143,27 @@ fn a_pipeline_and_the_sends_before_it_share_one_limit() {
         conn.send("DEBUG", ("SLEEP", 0.3)).unwrap();
         fails(conn.with_timeout(Duration::from_millis(500)).run(&pipeline), ErrorKind::Timeout);
     });
+}
+
+#[test]
+fn a_large_pipeline_gets_through_a_proxy_that_stops_reading_until_its_replies_are_read() {
+    fn echo_much(conn: &mut impl Client) {
+        let (text, mut pipeline) = ("x".repeat(10_000), Pipeline::new());
+        (0..4000).for_each(|n| _ = pipeline.call::<String>("ECHO", format!("{n}{text}")));
+        let echoes = conn.run(&pipeline).unwrap().all::<String>().unwrap();
+        assert!(echoes.iter().enumerate().all(|(n, echo)| *echo == format!("{n}{text}")));
+    }
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    let [plain, secure] = [server.port(), server.tls_port()].map(Peer::lockstep);
+    for options in [
+        Options::tcp("localhost", plain.port()),
+        Options::tcp("localhost", secure.port()).tls(trusting(&pki)),
+    ] {
+        let mut conn = redial::dial(&options).unwrap();
+        echo_much(&mut conn);
+        (0..4000).for_each(|_| conn.send("ECHO", [b'x'; 10_000]).unwrap());
+        conn.close().unwrap();
+        echo_much(&mut Mux::new(options).unwrap().get().unwrap());
+    }
 }

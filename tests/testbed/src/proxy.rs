@@ -94,6 +94,36 @@ impl Proxy {
     }
 }
 
+impl Peer {
+    /// A proxy with one thread, which takes no more commands while it has replies to deliver.
+    pub fn lockstep(port: u16) -> Self {
+        Self::new(move |client| {
+            let server = TcpStream::connect(("127.0.0.1", port))?;
+            for socket in [&client, &server] {
+                socket.set_nodelay(true)?;
+                socket2::SockRef::from(socket).set_send_buffer_size(64 << 10)?;
+            }
+            let mut buffer = vec![0; 64 << 10];
+            // Tells whether there was anything to pass on.
+            let mut pass = |mut from: &TcpStream, mut to: &TcpStream| {
+                from.set_nonblocking(true)?;
+                let read = from.read(&mut buffer);
+                from.set_nonblocking(false)?;
+                match read {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+                    Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+                    count => to.write_all(&buffer[..count?]).map(|()| true),
+                }
+            };
+            loop {
+                if !(pass(&server, &client)? || pass(&client, &server)?) {
+                    thread::sleep(Duration::from_micros(200));
+                }
+            }
+        })
+    }
+}
+
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.release();
