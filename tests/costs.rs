@@ -51,6 +51,10 @@ impl Transport for Noting {
     fn is_readable(&mut self) -> io::Result<bool> {
         self.note("peek ").is_readable()
     }
+
+    fn split_writer(&self) -> io::Result<Box<dyn Transport>> {
+        Ok(Box::new(Self(self.0.try_clone()?, self.1.clone())))
+    }
 }
 
 #[test]
@@ -190,4 +194,55 @@ fn the_limits_hold_under_a_memory_cap() {
         .output()
         .unwrap();
     assert!(String::from_utf8_lossy(&run.stdout).contains("ok. 3 passed"), "{run:?}");
+}
+
+#[test]
+fn a_thread_keeps_little_of_what_it_has_moved_over_a_mux() {
+    let server = Server::start();
+    let mux = Mux::new(server.url()).unwrap();
+    let (elements, value) = (vec!["x".repeat(100); 30_000], vec![0_u8; 3 * MIB]);
+    let mut conn = mux.get().unwrap();
+    // The connection's own buffer grows once.
+    conn.set("key", &value).unwrap();
+    let used = measure(|| {
+        conn.set("key", &value).and(conn.rpush("list", &elements)).unwrap();
+        assert!(conn.lrange::<String>("list", 0, -1).unwrap() == elements);
+    });
+    assert!(used.bytes_current < 128 << 10, "{used:?}");
+}
+
+#[test]
+fn callers_of_a_stopped_server_leave_on_time_and_take_their_memory_along() {
+    let server = Server::start();
+    let (mux, value) = (Mux::new(server.url()).unwrap(), &vec![0_u8; MIB]);
+    let conns = [(); 300].map(|()| mux.get().unwrap());
+    server.freeze();
+    let deadline = std::time::Instant::now() + Duration::from_secs(2);
+    std::thread::scope(|threads| {
+        for mut conn in conns {
+            threads.spawn(move || {
+                let mut set =
+                    || conn.with_deadline(deadline).set("key", value).unwrap_err().is_timeout();
+                let used = measure(|| assert!(set()));
+                assert!(used.bytes_current < 512 << 10, "{used:?}");
+            });
+        }
+    });
+    assert!(deadline.elapsed() < Duration::from_secs(2));
+}
+
+#[test]
+fn a_lone_call_on_a_mux_is_one_peek_one_write_and_one_read_and_allocates_only_its_result() {
+    let (server, calls) = (Server::start(), Arc::new(Mutex::new(String::new())));
+    let (port, noted) = (server.port(), calls.clone());
+    let dialer =
+        move |_: &_, _| Ok(Noting(TcpStream::connect(("127.0.0.1", port))?, noted.clone()));
+    let mux = Mux::new(Options::tcp("noting", 0).dialer(dialer)).unwrap();
+    (0..4).for_each(|_| mux.get().unwrap().set("key", "value").unwrap());
+    let get = || drop(mux.get().unwrap().get::<String>("key").unwrap());
+    (0..4).for_each(|_| get());
+
+    calls.lock().unwrap().clear();
+    assert_eq!(measure(get).count_total, 1);
+    assert_eq!(*calls.lock().unwrap(), "peek write read ");
 }

@@ -1,11 +1,12 @@
 //! `Mux`.
 
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redial::prelude::*;
 use testbed::{Direction, Fault, Pki, Port, Proxy};
@@ -325,5 +326,130 @@ fn a_reset_or_a_close_during_a_dial_retires_that_connection_too() {
             fails(caller.join().unwrap(), ErrorKind::Closed);
         });
         redis.wait_for_clients(0);
+    });
+}
+
+#[test]
+fn no_call_waits_for_the_replies_to_others_before_it_leaves() {
+    both(|redis| {
+        let (mux, proxy) = proxied(redis, PATIENCE);
+        proxy.arm(Fault::Stall, Direction::ToClient, 0);
+        thread::scope(|threads| {
+            for sent in 1..=20 {
+                threads.spawn(|| mux.get().unwrap().incr("n").unwrap());
+                wait_until("it has run", || redis.cli("GET n") == sent.to_string());
+            }
+            proxy.release();
+        });
+    });
+}
+
+#[test]
+fn a_restart_after_a_call_has_timed_out_costs_no_error() {
+    both(|redis| {
+        let mux = Mux::new(redis.options()).unwrap();
+        let mut conn = mux.get().unwrap();
+        redis.server.freeze();
+        fails(conn.with_timeout(BRIEF).ping(), ErrorKind::Timeout);
+        redis.server.restart();
+        wait_until("it has seen the end", || mux.total_stats().active == 0);
+        conn.ping().unwrap();
+    });
+}
+
+#[test]
+fn a_call_whose_reply_has_come_does_not_wait_for_a_later_write() {
+    let (reply, may_reply) = crossbeam_channel::bounded::<()>(0);
+    let peer = Peer::new(move |mut stream| {
+        // The first call, and the start of the second.
+        stream.read_exact(&mut [0; 1000])?;
+        stream.write_all(b"+PONG\r\n")?;
+        let _ = may_reply.recv();
+        Ok(())
+    });
+    let proxy = Proxy::to(peer.port());
+    let mux = Mux::new(Options::tcp("127.0.0.1", proxy.port()).client_setinfo(false)).unwrap();
+    thread::scope(|threads| {
+        let first = threads.spawn(|| mux.get()?.ping());
+        wait_until("it has left", || proxy.passed(Direction::ToServer) > 0);
+        let stalled = threads.spawn(|| mux.get()?.set("key", vec![0_u8; 32 << 20]));
+        promptly(|| first.join()).unwrap().unwrap();
+        assert!(!stalled.is_finished());
+        drop(reply);
+    });
+}
+
+#[test]
+fn calls_that_have_not_left_a_silent_connection_move_and_few_bytes_are_unanswered() {
+    both(|redis| {
+        let (mux, proxy) = proxied(redis, PATIENCE);
+        let (before, value) = (proxy.passed(Direction::ToServer), vec![b'x'; 100_000]);
+        proxy.arm(Fault::Stall, Direction::ToClient, 0);
+        thread::scope(|threads| {
+            let calls = [(); 40].map(|()| threads.spawn(|| mux.get()?.append("key", &value)));
+            wait_until("a mebibyte has run", || redis.server.calls("append") >= 11);
+            let gave_up = fails(mux.get().unwrap().with_timeout(BRIEF).ping(), ErrorKind::Timeout);
+            assert!(!gave_up.outcome_unknown());
+            assert!(proxy.passed(Direction::ToServer) - before < 1_200_000);
+
+            let finished = || calls.iter().filter(|call| call.is_finished()).count();
+            promptly(|| wait_until("the unsent ones are answered", || finished() == 29));
+            proxy.release();
+            calls.into_iter().for_each(|call| _ = call.join().unwrap().unwrap());
+        });
+        assert_eq!(redis.cli("STRLEN key"), "4000000");
+    });
+}
+
+#[test]
+fn readers_do_not_suffer_from_writers_on_a_replica() {
+    both(|redis| {
+        let (mux, nowhere) = (Mux::new(redis.options()).unwrap(), Port::reserve());
+        redis.cli(&format!("REPLICAOF 127.0.0.1 {}", nowhere.number()));
+        let began = Instant::now();
+        thread::scope(|threads| {
+            for _ in 0..8 {
+                threads.spawn(|| {
+                    (0..200).for_each(|_| _ = refused(mux.get().unwrap().incr("n"), "READONLY"))
+                });
+                threads.spawn(|| {
+                    (0..200).for_each(|_| _ = mux.get().unwrap().get::<i64>("n").unwrap())
+                });
+            }
+        });
+        assert!((2..=began.elapsed().as_secs() + 2).contains(&mux.total_stats().dials));
+    });
+}
+
+#[test]
+fn only_the_call_whose_reply_is_too_large_is_told_so() {
+    both(|redis| {
+        let proxy = Proxy::to(redis.server.port());
+        let mux = Mux::new(redis.options_via(proxy.port()).max_reply_bytes(1000)).unwrap();
+        mux.get().unwrap().set("large", [0_u8; 2000]).unwrap();
+        proxy.arm(Fault::Stall, Direction::ToClient, 0);
+        thread::scope(|threads| {
+            let large = threads.spawn(|| mux.get()?.get::<Vec<u8>>("large"));
+            wait_until("it waits", || proxy.is_stalled());
+            let other = threads.spawn(|| mux.get()?.incr("n"));
+            wait_until("the other has run", || redis.cli("GET n") == "1");
+            proxy.release();
+            fails(large.join().unwrap(), ErrorKind::TooLarge);
+            let error = fails(other.join().unwrap(), ErrorKind::Closed);
+            assert!(error.outcome_unknown() && error.is_transient());
+        });
+    });
+}
+
+#[test]
+fn very_many_threads_with_large_values_get_through_over_tls() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "");
+    let mux = Mux::new(secure(&server, trusting(&pki))).unwrap();
+    thread::scope(|threads| {
+        for index in 0..1000 {
+            let (mut conn, text) = (mux.get().unwrap(), format!("{index:04}").repeat(5000));
+            threads.spawn(move || (0..8).for_each(|_| echo(&mut conn, &text).unwrap()));
+        }
     });
 }
