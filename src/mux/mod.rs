@@ -6,6 +6,7 @@ mod mailbox;
 mod pending;
 mod reader;
 mod shared_conn;
+mod submitted;
 mod writer;
 
 use std::fmt;

@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::mailbox::{Exchange, Mailbox};
-use super::pending::{CallId, PendingCalls};
+use super::mailbox::Exchange;
+use super::pending::PendingCalls;
 use super::reader::Reader;
+use super::submitted::Submitted;
 use super::writer::Writer;
 use crate::client::Dispatch;
 use crate::conn::{Conn, lost_its_role};
-use crate::error::{Error, ErrorKind, Progress, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Cancel, Cooldown, Limits, Wait, Waker, Watch, lock};
 
 /// A caller's short timeout says little about the server, so its silence must last this long.
@@ -23,7 +24,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the connection and ends its threads.
 pub(crate) struct SharedConn {
-    core: Arc<Core>,
+    pub(super) core: Arc<Core>,
     _failover: Option<Watch>,
 }
 
@@ -37,7 +38,7 @@ pub(super) struct Core {
     is_retired: AtomicBool,
     can_interrupt: bool,
     /// How long the server may be silent, once a caller has given up, before calls go elsewhere.
-    longest_silence: Duration,
+    pub longest_silence: Duration,
     reader_thread: OnceLock<Option<Thread>>,
     writer_thread: OnceLock<Option<Thread>>,
 }
@@ -126,75 +127,6 @@ impl Drop for SharedConn {
     }
 }
 
-/// A call on its way. Dropping it gives the call up.
-pub(crate) struct Submitted {
-    conn: Arc<SharedConn>,
-    id: CallId,
-    mailbox: Arc<Mailbox>,
-    started: Instant,
-    /// Its reply was the next, and no thread has been told to read it.
-    reads: bool,
-    is_over: bool,
-}
-
-impl Submitted {
-    /// Waits until the call has an outcome. If `wait` ends first, the call goes on.
-    pub fn await_outcome(&mut self, wait: &Wait) -> Result<()> {
-        let core = &self.conn.core;
-        if std::mem::take(&mut self.reads) {
-            core.read_own(self.id, &self.mailbox, wait);
-        }
-        let _watch = wait.watch_parked();
-        while !self.mailbox.has_outcome() {
-            let nap = (core.longest_silence / 4).max(Duration::from_millis(10));
-            thread::park_timeout(wait.remaining()?.min(nap));
-            if !self.mailbox.has_outcome() {
-                // A call that is queued on a silent connection has nobody else to move it.
-                let mut state = lock(&core.state);
-                if state.calls.queued() > 0 {
-                    core.retire_if_silent(&mut state, Instant::now());
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Waits for the outcome. After `Ok`, the replies are in the exchange.
-    pub fn finish(mut self, wait: &Wait) -> Result<()> {
-        match self.await_outcome(wait) {
-            Ok(()) => self.take_outcome().unwrap_or(Ok(())),
-            Err(over) => self.give_up(over),
-        }
-    }
-
-    /// Fails with `why`, unless the outcome has just come.
-    pub fn give_up(&mut self, why: Error) -> Result<()> {
-        let progress = self.leave();
-        self.take_outcome().unwrap_or_else(|| Err(why.reached(progress)))
-    }
-
-    fn take_outcome(&mut self) -> Option<Result<()>> {
-        self.is_over = true;
-        lock(&self.mailbox.contents).outcome.take()
-    }
-
-    fn leave(&self) -> Progress {
-        let core = &self.conn.core;
-        let mut state = lock(&core.state);
-        let progress = state.calls.leave(self.id, self.started);
-        core.release(state);
-        progress
-    }
-}
-
-impl Drop for Submitted {
-    fn drop(&mut self) {
-        if !self.is_over {
-            self.leave();
-        }
-    }
-}
-
 impl State {
     fn has_idle_writer(&self) -> bool {
         self.writer.as_ref().is_some_and(|writer| writer.is_idle())
@@ -214,7 +146,7 @@ impl Core {
         state.retired.clone().map_or(Ok(()), Err)
     }
 
-    fn retire_if_silent(&self, state: &mut State, now: Instant) {
+    pub fn retire_if_silent(&self, state: &mut State, now: Instant) {
         let is_long = |since| now.saturating_duration_since(since) >= self.longest_silence;
         if state.calls.silent_since().is_some_and(is_long) {
             self.retire(state, retired("the server is silent"));

@@ -1,0 +1,80 @@
+//! Waiting for a call that a shared connection has taken.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::mailbox::Mailbox;
+use super::pending::CallId;
+use super::shared_conn::SharedConn;
+use crate::error::{Error, Progress, Result};
+use crate::wait::{Wait, lock};
+
+/// A call on its way. Dropping it gives the call up.
+pub(crate) struct Submitted {
+    pub(super) conn: Arc<SharedConn>,
+    pub(super) id: CallId,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) started: Instant,
+    /// Its reply was the next, and no thread has been told to read it.
+    pub(super) reads: bool,
+    pub(super) is_over: bool,
+}
+
+impl Submitted {
+    /// Waits until the call has an outcome. If `wait` ends first, the call goes on.
+    pub fn await_outcome(&mut self, wait: &Wait) -> Result<()> {
+        let core = &self.conn.core;
+        if std::mem::take(&mut self.reads) {
+            core.read_own(self.id, &self.mailbox, wait);
+        }
+        let _watch = wait.watch_parked();
+        while !self.mailbox.has_outcome() {
+            let nap = (core.longest_silence / 4).max(Duration::from_millis(10));
+            thread::park_timeout(wait.remaining()?.min(nap));
+            if !self.mailbox.has_outcome() {
+                // A call that is queued on a silent connection has nobody else to move it.
+                let mut state = lock(&core.state);
+                if state.calls.queued() > 0 {
+                    core.retire_if_silent(&mut state, Instant::now());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the outcome. After `Ok`, the replies are in the exchange.
+    pub fn finish(mut self, wait: &Wait) -> Result<()> {
+        match self.await_outcome(wait) {
+            Ok(()) => self.take_outcome().unwrap_or(Ok(())),
+            Err(over) => self.give_up(over),
+        }
+    }
+
+    /// Fails with `why`, unless the outcome has just come.
+    pub fn give_up(&mut self, why: Error) -> Result<()> {
+        let progress = self.leave();
+        self.take_outcome().unwrap_or_else(|| Err(why.reached(progress)))
+    }
+
+    fn take_outcome(&mut self) -> Option<Result<()>> {
+        self.is_over = true;
+        lock(&self.mailbox.contents).outcome.take()
+    }
+
+    fn leave(&self) -> Progress {
+        let core = &self.conn.core;
+        let mut state = lock(&core.state);
+        let progress = state.calls.leave(self.id, self.started);
+        core.release(state);
+        progress
+    }
+}
+
+impl Drop for Submitted {
+    fn drop(&mut self) {
+        if !self.is_over {
+            self.leave();
+        }
+    }
+}
