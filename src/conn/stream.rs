@@ -61,6 +61,10 @@ impl RespStream {
         self.parser = Parser::new(max_reply_bytes);
     }
 
+    pub fn parser(&mut self) -> &mut Parser {
+        &mut self.parser
+    }
+
     /// Moves the stream out, and leaves a closed one.
     pub fn take(&mut self) -> Self {
         std::mem::replace(self, Self::over(TimedTransport::closed(), 0, 0))

@@ -90,7 +90,7 @@ fn dial(pool: &Pool, state: &Mutex<State>) -> Result<()> {
     };
     let count = |failure: Option<&Error>| lock(state).stats.count_dial(failure.is_some());
     let dialed = (pool.connect(&Limits::cancel(&generation), count))
-        .and_then(|conn| SharedConn::new(conn, demotions));
+        .and_then(|conn| SharedConn::new(conn, demotions, None));
     let mut state = lock(state);
     if !generation.is_cancelled() {
         state.last_failure = dialed.as_ref().err().cloned();

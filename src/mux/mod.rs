@@ -4,6 +4,7 @@ mod conn;
 mod dialer;
 mod mailbox;
 mod pending;
+mod push_sink;
 mod reader;
 mod shared_conn;
 mod submitted;

@@ -43,7 +43,8 @@ impl Core {
     }
 
     fn has_more_to_read(&self, state: &State, reader: &Reader) -> bool {
-        !self.closed.is_cancelled() && (state.calls.sent() > 0 || reader.stream.is_midway())
+        let expects = state.calls.sent() > 0 || reader.stream.is_midway() || self.sink.is_some();
+        expects && !self.closed.is_cancelled()
     }
 
     /// Reads until the call has its outcome or `wait` ends, if no other thread is reading.
@@ -103,7 +104,12 @@ impl Core {
     fn take_in(&self, reader: &mut Reader) -> Result<()> {
         loop {
             let RawReplies { frame, roots } = &mut reader.received;
-            if reader.stream.read_some(frame, Pushes::Skip)? {
+            let is_whole = reader.stream.read_some(frame, Pushes::Skip)?;
+            if let Some(sink) = &self.sink {
+                let mut pushes = reader.stream.parser().take_pushes();
+                pushes.try_for_each(|push| push.map(|push| sink.push(push)))?;
+            }
+            if is_whole {
                 roots.push(frame.latest());
                 let is_demoted =
                     frame.error(frame.latest()).is_some_and(|error| error.is_demotion());

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::mailbox::Exchange;
 use super::pending::PendingCalls;
+use super::push_sink::PushSink;
 use super::reader::Reader;
 use super::submitted::Submitted;
 use super::writer::Writer;
@@ -35,6 +36,8 @@ pub(super) struct Core {
     pub demotions: Arc<Cooldown>,
     /// Given when the connection is closed.
     pub closed: Cancel,
+    /// With one, the reader thread reads all the time. Without, pushes are dropped.
+    pub sink: Option<Arc<dyn PushSink>>,
     is_retired: AtomicBool,
     can_interrupt: bool,
     /// How long the server may be silent, once a caller has given up, before calls go elsewhere.
@@ -56,12 +59,20 @@ pub(super) struct State {
 pub(super) type Guard<'a> = MutexGuard<'a, State>;
 
 impl SharedConn {
-    pub fn new(conn: Conn, demotions: Arc<Cooldown>) -> Result<Self> {
+    pub fn new(
+        conn: Conn,
+        demotions: Arc<Cooldown>,
+        sink: Option<Arc<dyn PushSink>>,
+    ) -> Result<Self> {
         let (timeout, failover) = (conn.options().timeout, conn.retirement());
         let (mut reading, writing) = conn.into_halves()?;
         let interrupter = reading.interrupter();
+        if sink.is_some() {
+            reading.parser().keep_pushes();
+        }
         let core = Arc::new(Core {
             demotions,
+            sink,
             closed: Cancel::new(),
             is_retired: false.into(),
             can_interrupt: interrupter.is_some(),
@@ -136,6 +147,7 @@ impl State {
 impl Core {
     fn admit(&self, state: &mut State, now: Instant) -> Result<()> {
         if state.calls.sent() + state.calls.queued() == 0
+            && self.sink.is_none()
             && let Some(Err(why)) = state.reader.as_mut().map(|reader| reader.check_idle())
         {
             let why = why.of_connection().before_request();
@@ -224,6 +236,9 @@ impl Core {
     fn close_if_done(&self, state: &mut State) {
         if state.retired.is_none() || state.calls.has_waiters() {
             return;
+        }
+        if let (Some(sink), false) = (&self.sink, self.closed.is_cancelled()) {
+            sink.lost();
         }
         self.closed.cancel();
         state.interrupter.take().inspect(|interrupt| interrupt());

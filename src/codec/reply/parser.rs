@@ -6,6 +6,7 @@ use super::frame::{Frame, Kind, LargeString, Mark, Node};
 use super::tokens::{
     integer, is_decimal, length, not_resp, parse_float, protocol, short_reply, short_string,
 };
+use super::value::Value;
 use crate::codec::{no_memory, reserve};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -67,6 +68,8 @@ pub(crate) struct Parser {
     root: Option<usize>,
     limit: usize,
     allowance: usize,
+    /// The pushes that were skipped, if they are wanted.
+    set_aside: Option<Vec<Result<Value>>>,
 }
 
 impl Parser {
@@ -79,7 +82,17 @@ impl Parser {
             root: None,
             limit,
             allowance: limit,
+            set_aside: None,
         }
+    }
+
+    /// From now on, a push that is skipped waits for [`take_pushes`](Self::take_pushes).
+    pub fn keep_pushes(&mut self) {
+        self.set_aside = Some(Vec::new());
+    }
+
+    pub fn take_pushes(&mut self) -> impl Iterator<Item = Result<Value>> {
+        self.set_aside.iter_mut().flat_map(|pushes| pushes.drain(..))
     }
 
     /// Whether part of a reply has been read. Its frame must then be passed in again as it is.
@@ -383,10 +396,13 @@ impl Parser {
     /// aside is no element of its parent.
     fn close(&mut self, frame: &mut Frame) -> bool {
         let Some(open) = self.open.pop() else { return true };
+        let index = open.start.nodes;
+        frame.close(index, open.seen);
         if open.aside {
+            if let (Some(pushes), Kind::Push) = (&mut self.set_aside, frame.kind(index)) {
+                pushes.push(frame.view(index).to());
+            }
             frame.go_back(open.start);
-        } else {
-            frame.close(open.start.nodes, open.seen);
         }
         !open.aside || self.open.is_empty()
     }
