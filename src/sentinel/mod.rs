@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use crate::address::{Address, AddressMap};
 use crate::error::{Error, Result};
+use crate::mux::Mux;
 use crate::options::{IntoOptions, Options};
 use crate::pool::{Pool, PoolSettings, pool_setters};
 use connector::{Role, RoleConnector};
@@ -66,6 +67,11 @@ impl Sentinel {
     /// own until it is closed or dropped.
     pub fn primary(&self) -> Result<Pool> {
         self.pool(Role::Primary)
+    }
+
+    /// As [`primary`](Self::primary), but threads share one connection.
+    pub fn primary_mux(&self) -> Result<Mux> {
+        self.primary().map(Mux::over)
     }
 
     /// As [`primary`](Self::primary), to replicas picked at random. While none is up, a dial is
