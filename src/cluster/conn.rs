@@ -55,6 +55,9 @@ impl Dispatch for ClusterConn {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
         request.command.spec.require_shareable()?;
+        if self.nodes.settings.is_multiplexed {
+            self.frame.keep_little();
+        }
         self.frame.clear();
         let roots = scatter::run(
             &self.nodes,

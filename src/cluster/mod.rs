@@ -1,8 +1,9 @@
-//! Redis Cluster, as a pool for each node and a table of slots.
+//! Redis Cluster, as connections to each node and a table of slots.
 
 mod conn;
 mod keys;
 mod node;
+mod node_conn;
 mod nodes;
 mod parts;
 mod plan;
@@ -18,7 +19,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use conn::ClusterConn;
-use nodes::{Nodes, Settings};
+use node::Settings;
+use nodes::Nodes;
 use slot::slot_of;
 use slot_map::SlotMap;
 
@@ -65,8 +67,13 @@ impl Cluster {
 
     /// A client with settings of your own.
     pub fn builder(seeds: impl IntoIterator<Item = impl IntoOptions>) -> ClusterBuilder {
-        let (pool, addresses) = Default::default();
-        ClusterBuilder { seeds: Options::list(seeds), pool, read_from_replicas: false, addresses }
+        ClusterBuilder {
+            seeds: Options::list(seeds),
+            pool: PoolSettings::default(),
+            read_from_replicas: false,
+            multiplexed: false,
+            addresses: AddressMap::default(),
+        }
     }
 
     /// A handle for the calling thread. The first one finds the nodes. It holds nothing that
@@ -84,7 +91,7 @@ impl Cluster {
     /// one can't be reached, that is the error, and the others are still dialed.
     pub fn warm(&self) -> Result<()> {
         let slot_map = self.0.slot_map(&self.wait())?;
-        slot_map.shards.iter().map(|shard| shard.primary.pool.warm()).fold(Ok(()), Result::and)
+        slot_map.shards.iter().map(|shard| shard.primary.warm()).fold(Ok(()), Result::and)
     }
 
     /// A connection to one node, which follows no redirect.
@@ -141,17 +148,18 @@ impl Cluster {
         self.0.all().iter().map(|node| (node.address().clone(), node.pool.stats())).collect()
     }
 
-    /// The sum of those counts. What a node has counted stays in it after the node has left.
+    /// The sum of those counts, and of the shared connections' if it is multiplexed. What a node
+    /// has counted stays in it after the node has left.
     pub fn total_stats(&self) -> PoolStats {
         self.0.total_stats()
     }
 
     /// Retires every present connection, as [`Pool::reset`](crate::Pool::reset) does.
     pub fn reset(&self) {
-        self.0.all().iter().for_each(|node| node.pool.reset());
+        self.0.all().iter().for_each(|node| node.reset());
     }
 
-    /// Closes every node's pool. Later calls get [`Closed`](ErrorKind::Closed).
+    /// Closes every node's connections. Later calls get [`Closed`](ErrorKind::Closed).
     pub fn close(&self) {
         self.0.close();
     }
@@ -220,6 +228,7 @@ pub struct ClusterBuilder {
     seeds: Result<Vec<Options>>,
     pool: PoolSettings,
     read_from_replicas: bool,
+    multiplexed: bool,
     addresses: AddressMap,
 }
 
@@ -230,6 +239,12 @@ impl ClusterBuilder {
     /// off by default: a replica lags, and answers nil for a key that has migrated away.
     pub fn read_from_replicas(self, read_from_replicas: bool) -> Self {
         Self { read_from_replicas, ..self }
+    }
+
+    /// Whether threads share one connection to each node, as they do in a [`Mux`](crate::Mux). It
+    /// is off by default. Blocking commands, atomic pipelines and transactions still use the pools.
+    pub fn multiplexed(self, share: bool) -> Self {
+        Self { multiplexed: share, ..self }
     }
 
     /// Has `map` turn each address that a node announces into the one to dial, for a cluster
@@ -258,6 +273,7 @@ impl ClusterBuilder {
         let settings = Settings {
             pool: self.pool,
             reads_from_replicas: self.read_from_replicas,
+            is_multiplexed: self.multiplexed,
             addresses: self.addresses,
         };
         let addresses = seeds.into_iter().map(|seed| seed.address).collect();

@@ -5,27 +5,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::node::Node;
+use super::node::{Node, Settings};
 use super::slot_map::{SlotMap, SlotRange};
-use crate::address::{Address, AddressMap};
+use crate::address::Address;
 use crate::client::{AnyClient, Client};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::pool::{PoolSettings, PoolStats};
+use crate::pool::PoolStats;
 use crate::wait::{Limits, SingleFlight, Wait, lock};
 
 /// However many calls fail, the cluster is asked no more often than this.
 const SHORTEST_AGE: Duration = Duration::from_millis(50);
 /// A new replica causes no redirect, so the cluster is asked now and then anyway.
 const LONGEST_AGE: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct Settings {
-    pub pool: PoolSettings,
-    pub reads_from_replicas: bool,
-    pub addresses: AddressMap,
-}
 
 pub(super) struct Nodes {
     pub options: Options,
@@ -87,7 +80,7 @@ impl Nodes {
         let recent = || {
             let state = lock(&self.state);
             if state.closed {
-                return Err(Error::closed("the cluster client is closed"));
+                return Err(client_closed());
             }
             Ok(state.slot_map.clone().filter(|slot_map| Some(slot_map.asked_at) >= since))
         };
@@ -128,14 +121,13 @@ impl Nodes {
         let gone: Vec<_> =
             state.nodes.extract_if(|address, _| !present.contains_key(address)).collect();
         for (_, node) in &gone {
-            let counted = PoolStats { active: 0, idle: 0, waiting: 0, ..node.pool.stats() };
+            let counted = PoolStats { active: 0, idle: 0, waiting: 0, ..node.total_stats() };
             state.departed = counted.plus(state.departed.clone());
         }
         state.slot_map = Some(slot_map);
         drop(state);
         for (_, node) in gone {
-            node.pool
-                .close_with(Error::new(ErrorKind::Unavailable, "the node has left the cluster"));
+            node.close_with(Error::new(ErrorKind::Unavailable, "the node has left the cluster"));
         }
         Ok(())
     }
@@ -171,14 +163,9 @@ impl Nodes {
         let mut state = lock(&self.state);
         let closed = state.closed;
         let node = state.nodes.entry(address).or_insert_with_key(|address| {
-            let Settings { pool, reads_from_replicas, .. } = &self.settings;
-            let node = Node::new(
-                self.options.moved_to(address.clone()),
-                pool.clone(),
-                *reads_from_replicas,
-            );
+            let node = Node::new(self.options.moved_to(address.clone()), &self.settings);
             if closed {
-                node.pool.close();
+                node.close_with(client_closed());
             }
             Arc::new(node)
         });
@@ -194,18 +181,22 @@ impl Nodes {
         state
             .nodes
             .values()
-            .map(|node| node.pool.stats())
+            .map(|node| node.total_stats())
             .fold(state.departed.clone(), PoolStats::plus)
     }
 
     pub fn close(&self) {
         lock(&self.state).closed = true;
-        self.all().iter().for_each(|node| node.pool.close());
+        self.all().iter().for_each(|node| node.close_with(client_closed()));
     }
 
     pub fn is_closed(&self) -> bool {
         lock(&self.state).closed
     }
+}
+
+fn client_closed() -> Error {
+    Error::closed("the cluster client is closed")
 }
 
 /// It never waits for the pool, which blocking commands may have filled.

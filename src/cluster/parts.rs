@@ -11,7 +11,7 @@ use super::node::Node;
 use super::plan::Plan;
 use super::redirect::Target;
 use super::slot_map::SlotMap;
-use crate::catalog::{Batch, Command, Keys, Spec};
+use crate::catalog::{ASKING, Batch, Command, Keys, Spec};
 use crate::error::Result;
 
 /// The parts that one node gets in one round.
@@ -57,9 +57,16 @@ impl<'a> Parts<'a> {
         self.redirects.insert(part, Redirect { target, refusal, shortened: None });
     }
 
-    /// The command to send for a part.
+    /// The commands to send for some parts.
+    pub fn commands(&self, parts: &[usize]) -> impl Iterator<Item = (&Batch, Range<usize>)> {
+        parts.iter().flat_map(|&part| {
+            let asking = self.is_asking(part).then(|| (&*ASKING, 0..1));
+            asking.into_iter().chain([self.encoded(part)])
+        })
+    }
+
     #[inline]
-    pub fn encoded(&self, part: usize) -> (&Batch, Range<usize>) {
+    fn encoded(&self, part: usize) -> (&Batch, Range<usize>) {
         let (keys, index) = self.source(part);
         match self.redirects.get(&part).and_then(|redirect| redirect.shortened.as_ref()) {
             Some(shortened) => (shortened, 0..1),
@@ -106,7 +113,7 @@ impl<'a> Parts<'a> {
     }
 
     #[inline]
-    fn command(&self, part: usize) -> Command {
+    pub fn command(&self, part: usize) -> Command {
         let (keys, index) = self.source(part);
         keys.batch.commands()[index]
     }

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use super::keys::BatchKeys;
 use super::node::Node;
+use super::node_conn::NodeConn;
 use super::nodes::Nodes;
 use super::parts::{NodeBatch, Parts};
 use super::plan::{Plan, covers_every_primary};
 use super::redirect::{Attempts, Target};
 use super::slot_map::SlotMap;
-use crate::catalog::{ASKING, Batch, Command};
+use crate::catalog::{Batch, Command};
 use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Progress, Result};
-use crate::pool::PooledConn;
 use crate::wait::Wait;
 
 /// After this long without a reply from a node, the others are read first and asked about it.
@@ -119,37 +119,36 @@ impl Scatter<'_> {
     fn round(&mut self, batches: Vec<NodeBatch>) -> Result<()> {
         let mut open = Vec::with_capacity(batches.len());
         for sent in batches {
-            match sent.node.pool.get_under(&self.wait.for_step()) {
+            let blocks = || sent.parts.iter().any(|&part| self.parts.command(part).blocks());
+            match NodeConn::open(&sent.node, blocks, &self.wait) {
                 Ok(conn) => open.push((sent, conn)),
                 Err(error) => self.interrupted(&sent.node, &sent.parts, error)?,
             }
         }
         // Every node is read even after a failure, so that its connection can be used again.
         let (wait, mut outcome) = (self.wait.clone().fixed(), Ok(()));
-        open.retain_mut(|(sent, conn)| match self.post(sent, conn, &wait) {
-            Ok(()) => true,
-            Err(error) => {
-                outcome = outcome.clone().and(self.interrupted(&sent.node, &sent.parts, error));
-                false
+        let mut awaited = VecDeque::with_capacity(open.len());
+        for (sent, conn) in open {
+            match conn.post(self.parts.commands(&sent.parts), &wait) {
+                Ok(posted) => awaited.push_back((sent, posted)),
+                Err(error) => {
+                    outcome = outcome.and(self.interrupted(&sent.node, &sent.parts, error))
+                }
             }
-        });
-        let mut open = VecDeque::from(open);
-        while let Some((sent, mut conn)) = open.pop_front() {
+        }
+        while let Some((sent, mut posted)) = awaited.pop_front() {
             let mut roots = Vec::with_capacity(sent.parts.len());
-            let collected = if conn.await_reply(&wait.for_step().start(Some(SLOW)))
+            let collected = if posted.await_reply(&wait.for_step().start(Some(SLOW)))
                 || wait.remaining().is_err()
             {
-                conn.collect(&wait, self.frame, |root| roots.push(root))
+                posted.collect(&wait, self.frame, |root| roots.push(root))
             } else if self.has_lost_its_place(&sent.node, &wait) {
-                Err(conn.fail(Error::new(
-                    ErrorKind::Unavailable,
-                    "the node hangs, and the cluster has replaced it",
-                )))
+                let why = "the node hangs, and the cluster has replaced it";
+                Err(posted.abandon(Error::new(ErrorKind::Unavailable, why)))
             } else {
-                open.push_back((sent, conn));
+                awaited.push_back((sent, posted));
                 continue;
             };
-            drop(conn);
             let unanswered = self.sort_out(&sent, roots);
             outcome = outcome
                 .and(collected.or_else(|error| self.interrupted(&sent.node, unanswered, error)));
@@ -163,18 +162,6 @@ impl Scatter<'_> {
         let wait = wait.for_step().start(Some(SLOW));
         let present = self.nodes.slot_map_since(Instant::now().checked_sub(SLOW), &wait);
         self.slot_map.has(node) && present.is_ok_and(|present| !present.has(node))
-    }
-
-    fn post(&self, sent: &NodeBatch, conn: &mut PooledConn, wait: &Wait) -> Result<()> {
-        conn.post(wait, |out| {
-            sent.parts.iter().try_for_each(|&part| {
-                if self.parts.is_asking(part) {
-                    out.add_all(&ASKING)?;
-                }
-                let (batch, range) = self.parts.encoded(part);
-                out.add(batch, range)
-            })
-        })
     }
 
     /// Matches a node's replies to its parts, and returns those that got none.

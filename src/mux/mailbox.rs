@@ -5,8 +5,8 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 
-use crate::codec::{BufferUsage, RawReplies};
-use crate::error::Result;
+use crate::codec::{BufferUsage, Frame, RawReplies};
+use crate::error::{Progress, Result};
 use crate::wait::lock;
 
 /// How many mailboxes a thread keeps between calls. A call to a cluster needs one for each node.
@@ -56,6 +56,14 @@ impl Exchange {
     pub fn swap_replies(&self, replies: &mut RawReplies) {
         mem::swap(replies, &mut lock(&self.mailbox.contents).replies);
         replies.frame.keep_little();
+    }
+
+    /// Adds the replies to `frame`, and tells `found` where each starts.
+    pub fn collect(&self, frame: &mut Frame, found: impl FnMut(usize)) -> Result<()> {
+        let replies = &mut lock(&self.mailbox.contents).replies;
+        let roots = replies.move_to(frame).map_err(|error| error.reached(Progress::Unknown))?;
+        roots.for_each(found);
+        Ok(())
     }
 }
 

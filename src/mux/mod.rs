@@ -16,7 +16,9 @@ use std::sync::atomic::AtomicBool;
 
 pub use conn::MuxConn;
 use dialer::Dialer;
-use mailbox::Exchange;
+pub(crate) use mailbox::Exchange;
+use shared_conn::SharedConn;
+pub(crate) use submitted::Submitted;
 
 use crate::error::{ErrorKind, Result};
 use crate::options::{IntoOptions, Options};
@@ -31,7 +33,8 @@ const MOST_BROKEN: usize = 4;
 /// One connection that any number of threads share. Clones share it too.
 ///
 /// Calls that overlap are written together and answered in one go, which costs the client and
-/// the server far less than a round trip each. There is no timer and no thread of its own.
+/// the server far less than a round trip each. A lone call does its own I/O, and calls that
+/// overlap are served by two threads, which end with the connection.
 ///
 /// A caller that times out or is cancelled does not affect the others. If the connection breaks,
 /// the calls that were sent fail, and the next one dials. Blocking commands and
@@ -85,7 +88,7 @@ impl Mux {
 
     fn get_under(&self, limits: &Limits) -> Result<MuxConn> {
         if self.0.dialer.present().is_none() {
-            self.0.dialer.conn(&limits.start(None))?;
+            self.connect(&limits.start(None))?;
         }
         Ok(MuxConn::new(self.clone()))
     }
@@ -114,29 +117,52 @@ impl Mux {
     /// Retires every present connection. Calls that have been sent are still answered.
     pub fn reset(&self) {
         self.pool().reset();
-        self.0.dialer.retire();
+        self.retire();
     }
 
     /// As [`reset`](Self::reset), and later calls get [`Closed`](ErrorKind::Closed).
     pub fn close(&self) {
         self.pool().close();
+        self.retire();
+    }
+
+    /// Retires the shared connection alone.
+    pub(crate) fn retire(&self) {
         self.0.dialer.retire();
     }
 
-    /// Runs an exchange, and moves it to the next connection if one ends before it has left.
+    /// Dials, if there is no connection.
+    pub(crate) fn connect(&self, wait: &Wait) -> Result<()> {
+        self.0.dialer.conn(wait).map(drop)
+    }
+
+    /// Sends a call or queues it. An error means that nothing of it was sent.
+    pub(crate) fn submit(&self, exchange: &Exchange, wait: &Wait) -> Result<Submitted> {
+        self.on_live_conn(wait, |conn| conn.submit(exchange, wait))
+    }
+
+    /// Submits a call and waits for its replies.
     fn run(&self, exchange: &Exchange, wait: &Wait) -> Result<()> {
         if exchange.commands == 0 {
             return Ok(());
         }
+        self.on_live_conn(wait, |conn| conn.submit(exchange, wait)?.finish(wait))
+    }
+
+    /// Moves a call to the next connection if one ends before the call has left.
+    fn on_live_conn<T>(
+        &self,
+        wait: &Wait,
+        call: impl Fn(Arc<SharedConn>) -> Result<T>,
+    ) -> Result<T> {
         let mut broken = 0;
         loop {
-            let submitted = self.0.dialer.conn(wait)?.submit(exchange, wait);
-            let Err(error) = submitted.and_then(|call| call.finish(wait)) else { return Ok(()) };
+            let error = match call(self.0.dialer.conn(wait)?) {
+                Err(error) if !error.outcome_unknown() => error,
+                result => return result,
+            };
             broken += usize::from(error.kind() != ErrorKind::Closed);
-            if error.outcome_unknown()
-                || error.kind() == ErrorKind::Cancelled
-                || broken == MOST_BROKEN
-            {
+            if error.kind() == ErrorKind::Cancelled || broken == MOST_BROKEN {
                 return Err(error);
             }
             wait.remaining()?;

@@ -47,14 +47,22 @@ impl Submitted {
     pub fn finish(mut self, wait: &Wait) -> Result<()> {
         match self.await_outcome(wait) {
             Ok(()) => self.take_outcome().unwrap_or(Ok(())),
-            Err(over) => self.give_up(over),
+            Err(over) => {
+                let progress = self.leave();
+                // The outcome may just have come.
+                self.take_outcome().unwrap_or(Err(over.reached(progress)))
+            }
         }
     }
 
-    /// Fails with `why`, unless the outcome has just come.
-    pub fn give_up(&mut self, why: Error) -> Result<()> {
+    /// Stops waiting, and adds to `why` whether the call has left.
+    pub fn abandon(&mut self, why: Error) -> Error {
         let progress = self.leave();
-        self.take_outcome().unwrap_or_else(|| Err(why.reached(progress)))
+        match self.take_outcome() {
+            None => why.reached(progress),
+            Some(Ok(())) => why.reached(Progress::Unknown),
+            Some(Err(failure)) => failure,
+        }
     }
 
     fn take_outcome(&mut self) -> Option<Result<()>> {

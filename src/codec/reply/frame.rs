@@ -34,6 +34,12 @@ impl Kind {
     pub fn is_aggregate(self) -> bool {
         matches!(self, Self::Array | Self::Set | Self::Map | Self::Push)
     }
+
+    /// Whether its payload is in the frame's shared buffer.
+    #[inline]
+    fn has_text(self) -> bool {
+        !(self.is_aggregate() || matches!(self, Self::Nil | Self::Int | Self::Bool | Self::Large))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +101,13 @@ pub(crate) struct RawReplies {
 }
 
 impl RawReplies {
+    /// Moves them to the end of `frame`, and returns where each starts there.
+    pub fn move_to(&mut self, frame: &mut Frame) -> Result<impl Iterator<Item = usize> + use<'_>> {
+        let offset = frame.nodes.len();
+        frame.append(&mut self.frame)?;
+        Ok(self.roots.drain(..).map(move |root| offset + root))
+    }
+
     /// Forgets them, and keeps only a little memory.
     #[inline]
     pub fn clear(&mut self) {
@@ -119,6 +132,25 @@ impl Frame {
         self.usage[0].clear(&mut self.nodes);
         self.usage[1].clear(&mut self.bytes);
         self.large.clear();
+    }
+
+    /// Moves the replies of `other` to the end of this frame.
+    fn append(&mut self, other: &mut Self) -> Result<()> {
+        let Mark { nodes, bytes, large } = self.mark();
+        reserve(&mut self.nodes, other.nodes.len())?;
+        self.extend_text(&other.bytes)?;
+        other.bytes.clear();
+        self.large.append(&mut other.large);
+        self.nodes.extend(other.nodes.drain(..).map(|node| {
+            let offset = match node.kind {
+                Kind::Large => large,
+                kind if kind.has_text() => bytes,
+                _ => 0,
+            };
+            Node { data: node.data + offset as u64, ..node }
+        }));
+        self.latest = nodes + other.latest;
+        Ok(())
     }
 
     /// For a frame that each of many threads has one of.
@@ -148,9 +180,8 @@ impl Frame {
         let Node { kind, len, data } = self.nodes[index];
         match kind {
             Kind::Large => self.large[data as usize].lend(),
-            Kind::Nil | Kind::Int | Kind::Bool => &[],
-            _ if kind.is_aggregate() => &[],
-            _ => &self.bytes[data as usize..][..len as usize],
+            _ if kind.has_text() => &self.bytes[data as usize..][..len as usize],
+            _ => &[],
         }
     }
 
