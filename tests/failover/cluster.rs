@@ -9,19 +9,9 @@ use redial::commands::{ReadOptions, SortOptions, StreamPosition};
 use redial::prelude::*;
 use testbed::{Direction, Fault, Pki, Port, Proxy};
 
+use super::{builder, client};
+use crate::servers::{address, seeds};
 use crate::support::*;
-
-pub fn seeds(servers: &testbed::Cluster, protocol: Protocol) -> Vec<Options> {
-    servers
-        .nodes
-        .iter()
-        .map(|node| Options::tcp("127.0.0.1", node.port()).protocol(protocol).client_name(TESTED))
-        .collect()
-}
-
-pub fn address(server: &Server) -> Address {
-    Address::tcp("127.0.0.1", server.port())
-}
 
 fn on_a_cluster(test: impl Fn(&testbed::Cluster, &Cluster)) {
     let servers = testbed::Cluster::start();
@@ -30,7 +20,7 @@ fn on_a_cluster(test: impl Fn(&testbed::Cluster, &Cluster)) {
             .nodes
             .iter()
             .for_each(|node| drop((node.cli(&["FLUSHALL"]), node.cli(&["CONFIG", "RESETSTAT"]))));
-        test(&servers, &Cluster::new(seeds(&servers, protocol)).unwrap());
+        test(&servers, &client(seeds(&servers, protocol)).unwrap());
     }
 }
 
@@ -78,7 +68,7 @@ fn every_command_goes_straight_to_the_node_of_its_key() {
 #[test]
 fn the_server_finds_the_keys_of_a_command_that_we_do_not_know() {
     let servers = testbed::Cluster::with(false, None, "rename-command INCRBY MODULE.ADD\n");
-    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    let mut conn = client(servers.urls()).unwrap().get().unwrap();
     let mut pipeline = Pipeline::new();
     (0..30).for_each(|key| _ = pipeline.call::<i64>("module.add", (key, key)));
     assert_eq!(conn.run(&pipeline).unwrap().all::<i64>().unwrap(), Vec::from_iter(0..30));
@@ -202,7 +192,7 @@ fn any_live_seed_will_do_and_a_wrong_one_says_why() {
     let (servers, dead, silent) = (testbed::Cluster::start(), Port::reserve(), Peer::answering(""));
     let seeds = [dead.number(), silent.port(), servers.nodes[2].port()]
         .map(|port| Options::tcp("127.0.0.1", port));
-    let cluster = Cluster::new(&seeds).unwrap();
+    let cluster = client(&seeds).unwrap();
     assert_eq!(
         BTreeSet::from_iter(promptly(|| cluster.primaries()).unwrap()),
         servers.nodes.iter().map(address).collect()
@@ -213,10 +203,10 @@ fn any_live_seed_will_do_and_a_wrong_one_says_why() {
     fails(conn.incr("n"), ErrorKind::Closed);
 
     let single = Server::start();
-    says(&Cluster::new([single.url()]).unwrap().get().unwrap_err(), "cluster support disabled");
-    fails(Cluster::new([&seeds[0]]).unwrap().get(), ErrorKind::Io);
-    fails(Cluster::new([""; 0]), ErrorKind::Config);
-    fails(Cluster::new(["redis://:one@a", "redis://:two@b"]), ErrorKind::Config);
+    says(&client([single.url()]).unwrap().get().unwrap_err(), "cluster support disabled");
+    fails(client([&seeds[0]]).unwrap().get(), ErrorKind::Io);
+    fails(client([""; 0]), ErrorKind::Config);
+    fails(client(["redis://:one@a", "redis://:two@b"]), ErrorKind::Config);
 }
 
 #[test]
@@ -230,9 +220,9 @@ fn announced_names_tls_and_a_password_work() {
     );
     let seed = Options::tcp("127.0.0.1", servers.nodes[0].tls_port())
         .tls(Tls::new().root_pem(pki.root_pem()));
-    refused(Cluster::new([seed.clone().password("wrong")]).unwrap().get(), "WRONGPASS");
+    refused(client([seed.clone().password("wrong")]).unwrap().get(), "WRONGPASS");
 
-    let cluster = Cluster::new([seed.password("secret")]).unwrap();
+    let cluster = client([seed.password("secret")]).unwrap();
     (0..9).for_each(|key| assert_eq!(cluster.get().unwrap().incr(key).unwrap(), 1));
     let is_named = |address: &Address| address.to_string().starts_with("localhost:");
     assert_eq!(cluster.primaries().unwrap().iter().all(is_named), Server::is_at_least(7, 0));
@@ -244,7 +234,7 @@ fn mapped_addresses_are_dialed_and_a_lost_reply_repeats_only_a_read() {
         let (proxy, hidden) = (Proxy::to(servers.nodes[1].port()), address(&servers.nodes[1]));
         let through = Address::tcp("127.0.0.1", proxy.port());
         let nat = move |announced| if announced == hidden { through.clone() } else { announced };
-        let mut conn = Cluster::builder([servers.nodes[0].url()])
+        let mut conn = builder([servers.nodes[0].url()])
             .map_address(nat)
             .build()
             .unwrap()
@@ -270,10 +260,10 @@ fn mapped_addresses_are_dialed_and_a_lost_reply_repeats_only_a_read() {
 fn reads_go_to_replicas_only_when_asked() {
     let servers = testbed::Cluster::with_replicas();
     let gets = |nodes: &[Server]| nodes.iter().map(|node| node.calls("get")).sum::<u64>();
-    let cluster = Cluster::builder(servers.urls()).read_from_replicas(true).build().unwrap();
+    let cluster = builder(servers.urls()).read_from_replicas(true).build().unwrap();
     wait_until("the replicas are listed", || cluster.replicas().unwrap().len() == 3);
 
-    Cluster::new(servers.urls()).unwrap().get().unwrap().get::<i64>("n").unwrap();
+    client(servers.urls()).unwrap().get().unwrap().get::<i64>("n").unwrap();
     assert_eq!((gets(&servers.nodes[..3]), gets(&servers.nodes[3..])), (1, 0));
     let mut conn = cluster.get().unwrap();
     conn.incr("n").unwrap();
@@ -312,12 +302,12 @@ fn endless_redirects_and_refusals_are_bounded() {
     let circles: [fn(u16) -> String; 2] =
         [|port| format!("-MOVED 1 :{port}\r\n"), |port| format!("-MOVED 1 ?:{port}\r\n")];
     for circle in circles.map(lone_node) {
-        let mut conn = Cluster::new([scripted(&circle).timeout(None)]).unwrap().get().unwrap();
+        let mut conn = client([scripted(&circle).timeout(None)]).unwrap().get().unwrap();
         let error = fails(conn.incr("n"), ErrorKind::Unavailable);
         assert!(error.to_string().contains("MOVED") && !error.outcome_unknown());
     }
     let down = lone_node(|_| "-CLUSTERDOWN The cluster is down\r\n".into());
-    let mut conn = Cluster::new([scripted(&down)]).unwrap().get().unwrap();
+    let mut conn = client([scripted(&down)]).unwrap().get().unwrap();
     fails(promptly(|| conn.with_timeout(Duration::from_millis(300)).incr("n")), ErrorKind::Timeout);
 }
 
@@ -338,7 +328,7 @@ fn a_transactions_own_error_is_not_taken_for_the_nodes() {
 fn order_is_kept_when_the_server_will_not_name_the_keys() {
     let servers = testbed::Cluster::with(false, None, "user ada on >secret ~* +@all -command\n");
     let seed = seeds(&servers, Protocol::Resp2).remove(0).username("ada").password("secret");
-    let mut conn = Cluster::new([seed]).unwrap().get().unwrap();
+    let mut conn = client([seed]).unwrap().get().unwrap();
     for key in [0, 1, 2].map(|primary| servers.key_on(primary, "list")) {
         let mut pipeline = Pipeline::new();
         pipeline.rpush(&key, [2, 1]);
@@ -353,7 +343,7 @@ fn a_malformed_slot_table_is_an_error() {
     for (first, last) in [(20_000, 5), (0, 16_384), (-1, 5)] {
         let node =
             Peer::answering(format!("*1\r\n*3\r\n:{first}\r\n:{last}\r\n*2\r\n$0\r\n\r\n:1\r\n"));
-        says(&Cluster::new([scripted(&node)]).unwrap().get().unwrap_err(), "CLUSTER");
+        says(&client([scripted(&node)]).unwrap().get().unwrap_err(), "CLUSTER");
     }
 }
 

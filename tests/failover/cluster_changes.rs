@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use redial::prelude::*;
 
-use crate::cluster::{address, seeds};
+use super::{builder, client};
 use crate::counters::{Writes, count_during};
+use crate::servers::{address, seeds};
 use crate::support::*;
 
 fn keys(servers: &testbed::Cluster) -> Vec<String> {
@@ -22,7 +23,7 @@ fn a_resharding_costs_no_error_and_no_increment() {
     servers.add_node();
     let keys = keys(&servers);
     for protocol in PROTOCOLS {
-        let cluster = Cluster::new(seeds(&servers, protocol)).unwrap();
+        let cluster = client(seeds(&servers, protocol)).unwrap();
         cluster.get().unwrap().flushall().unwrap();
         let errors = count_during(&cluster, &keys, Writes::Kept, |counters| {
             for (index, key) in keys.iter().enumerate().take(3) {
@@ -49,7 +50,7 @@ fn keys_on_both_sides_of_a_moving_slot_are_followed_in_order() {
     let servers = testbed::Cluster::start();
     let tag = servers.key_on(0, "tag");
     let [moved, staying] = ["moved", "staying"].map(|name| format!("{{{tag}}}{name}"));
-    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    let mut conn = client(servers.urls()).unwrap().get().unwrap();
     conn.mset([(&moved, 10), (&staying, 20)]).unwrap();
     servers.begin_move(servers.slot(&tag), 0, 1);
     servers.move_key(&moved, 0, 1);
@@ -75,7 +76,7 @@ fn keys_on_both_sides_of_a_moving_slot_are_followed_in_order() {
 #[test]
 fn many_threads_that_notice_a_change_refresh_once() {
     let servers = testbed::Cluster::start();
-    let (cluster, key) = (Cluster::new(servers.urls()).unwrap(), servers.key_on(0, "n"));
+    let (cluster, key) = (client(servers.urls()).unwrap(), servers.key_on(0, "n"));
     let lookups = || {
         servers
             .nodes
@@ -105,7 +106,7 @@ fn many_threads_that_notice_a_change_refresh_once() {
 fn a_manual_failover_costs_no_error_and_no_increment() {
     let servers = testbed::Cluster::with_replicas();
     for (protocol, promoted) in PROTOCOLS.into_iter().zip([3, 0]) {
-        let cluster = Cluster::new(seeds(&servers, protocol)).unwrap();
+        let cluster = client(seeds(&servers, protocol)).unwrap();
         cluster.get().unwrap().flushall().unwrap();
         let errors = count_during(&cluster, &keys(&servers), Writes::Kept, |_| {
             servers.nodes[promoted].cli(&["CLUSTER", "FAILOVER"]);
@@ -119,7 +120,7 @@ fn a_manual_failover_costs_no_error_and_no_increment() {
 #[test]
 fn threads_recover_from_a_killed_primary() {
     let servers = testbed::Cluster::with_replicas();
-    let cluster = Cluster::new(seeds(&servers, Protocol::Resp2)).unwrap();
+    let cluster = client(seeds(&servers, Protocol::Resp2)).unwrap();
     let errors = count_during(&cluster, &keys(&servers), Writes::MayBeLost, |_| {
         servers.nodes[0].kill();
         wait_for_promotion(&servers.nodes[3]);
@@ -134,7 +135,7 @@ fn threads_recover_from_a_frozen_primary() {
     let impatient = seeds(&servers, Protocol::Resp3)
         .into_iter()
         .map(|seed| seed.timeout(Duration::from_secs(1)));
-    let cluster = Cluster::new(impatient).unwrap();
+    let cluster = client(impatient).unwrap();
     let errors = count_during(&cluster, &keys(&servers), Writes::MayBeLost, |counters| {
         servers.nodes[0].freeze();
         wait_for_promotion(&servers.nodes[3]);
@@ -147,7 +148,7 @@ fn threads_recover_from_a_frozen_primary() {
 #[test]
 fn threads_recover_from_a_restart_of_everything() {
     let servers = testbed::Cluster::with(false, None, "appendonly yes\nappendfsync no\n");
-    let cluster = Cluster::new(seeds(&servers, Protocol::Resp2)).unwrap();
+    let cluster = client(seeds(&servers, Protocol::Resp2)).unwrap();
     count_during(&cluster, &keys(&servers), Writes::Kept, |_| {
         servers.nodes.iter().for_each(Server::kill);
         servers.nodes.iter().for_each(Server::restart);
@@ -158,7 +159,7 @@ fn threads_recover_from_a_restart_of_everything() {
 fn a_subscriber_follows_its_channels() {
     let servers = testbed::Cluster::with_replicas();
     let [moving, staying] = [0, 2].map(|primary| servers.key_on(primary, "channel"));
-    let cluster = Cluster::new(seeds(&servers, Protocol::Resp3)).unwrap();
+    let cluster = client(seeds(&servers, Protocol::Resp3)).unwrap();
     let (mut subscriber, mut conn) = (cluster.subscriber().unwrap(), cluster.get().unwrap());
     let mut next = move |subscriber: &mut Subscriber, channel: &str| {
         if channel == "plain" {
@@ -194,7 +195,7 @@ fn a_moving_slot_changes_no_order_and_splits_no_key() {
     let servers = testbed::Cluster::start();
     let tag = servers.key_on(0, "tag");
     let [moved, staying] = ["moved", "staying"].map(|name| format!("{{{tag}}}{name}"));
-    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    let mut conn = client(servers.urls()).unwrap().get().unwrap();
     conn.set(&staying, 20).unwrap();
     servers.begin_move(servers.slot(&tag), 0, 1);
 
@@ -214,7 +215,7 @@ fn a_moving_slot_changes_no_order_and_splits_no_key() {
 fn a_blocking_command_that_is_redirected_still_gets_its_time() {
     let servers = testbed::Cluster::start();
     let key = servers.key_on(0, "jobs");
-    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    let mut conn = client(servers.urls()).unwrap().get().unwrap();
     std::thread::scope(|threads| {
         let popped =
             threads.spawn(|| conn.with_timeout(BRIEF * 16).blpop::<String, i64>(&key, BRIEF * 50));
@@ -229,7 +230,7 @@ fn a_blocking_command_that_is_redirected_still_gets_its_time() {
 fn a_blocking_command_that_is_redirected_blocks_for_the_rest_of_its_time() {
     let servers = testbed::Cluster::start();
     let key = servers.key_on(0, "jobs");
-    let mut conn = Cluster::new(servers.urls()).unwrap().get().unwrap();
+    let mut conn = client(servers.urls()).unwrap().get().unwrap();
     let mut monitor = redial::dial(servers.nodes[1].url()).unwrap();
     monitor.send("MONITOR", ()).unwrap();
     monitor.flush().unwrap();
@@ -252,7 +253,7 @@ fn a_blocking_command_that_is_redirected_blocks_for_the_rest_of_its_time() {
 fn a_read_from_a_frozen_primary_goes_to_its_successor() {
     let servers = testbed::Cluster::with_replicas();
     let (keys, cluster) =
-        (keys(&servers), Cluster::builder(servers.urls()).max_active(1).build().unwrap());
+        (keys(&servers), builder(servers.urls()).max_active(1).build().unwrap());
     let mut conn = cluster.get().unwrap();
     conn.mget::<i64>(&keys).unwrap();
     servers.nodes[0].freeze();

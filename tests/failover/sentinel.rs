@@ -1,43 +1,10 @@
-//! A primary and a replica under three sentinels.
-
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+//! Finding the servers through sentinels.
 
 use redial::prelude::*;
-use redial::{Credentials, Error};
 use testbed::{Pki, Port, Sentinels};
 
-use crate::cluster::address;
-use crate::counters::{Writes, count_during};
+use crate::servers::*;
 use crate::support::*;
-
-const SERVICE: &str = Sentinels::SERVICE;
-
-fn sentinel(group: &Sentinels, protocol: Protocol) -> Sentinel {
-    let options = |port| Options::tcp("127.0.0.1", port).protocol(protocol).client_name(TESTED);
-    let sentinels = group.sentinels.iter().map(|sentinel| options(sentinel.port()));
-    Sentinel::builder(sentinels, SERVICE)
-        .server_options(options(0).timeout(PATIENCE))
-        .build()
-        .unwrap()
-}
-
-fn port(conn: &mut impl Client) -> redial::Result<u16> {
-    Ok(conn.info("server")?.parse("tcp_port")?.unwrap())
-}
-
-fn listeners(group: &Sentinels) -> usize {
-    group
-        .sentinels
-        .iter()
-        .flat_map(|sentinel| sentinel.clients(TESTED))
-        .filter(|client| client.contains(" sub=2 "))
-        .count()
-}
-
-fn keys() -> Vec<String> {
-    (0..4).map(|n| format!("counter{n}")).collect()
-}
 
 #[test]
 fn pools_reach_each_role_and_their_listeners_end_with_them() {
@@ -98,81 +65,6 @@ fn sentinels_are_tried_in_turn_and_others_are_learned() {
 
     group.sentinels[0].kill();
     assert_eq!(port(&mut pool.get().unwrap()).unwrap(), group.servers[0].port());
-}
-
-#[test]
-fn a_manual_failover_cuts_the_old_primary_off_though_it_takes_writes() {
-    let group = Sentinels::start();
-    let pool = sentinel(&group, Protocol::Resp3).primary().unwrap();
-    let (mut held, mut subscriber) = (pool.get().unwrap(), pool.subscriber().unwrap());
-    subscriber.subscribe("news").unwrap();
-    wait_until("it listens", || listeners(&group) == 1);
-
-    count_during(&pool, &keys(), Writes::MayBeLost, |_| {
-        group.fail_over(0);
-        wait_until("the old connections are gone", || group.servers[0].clients(TESTED).is_empty());
-        // Valkey's sentinels turn the old primary into a replica sooner.
-        let still_primary = group.servers[0].info("role").unwrap() == "master";
-        assert!(still_primary || group.servers[0].info("valkey_version").is_some());
-    });
-    assert!(!fails(held.incr("n"), ErrorKind::Closed).outcome_unknown());
-    assert_eq!(subscriber.recv_timeout(PATIENCE).unwrap(), Some(Event::Reconnected));
-    assert_eq!(group.servers[1].cli(&["PUBLISH", "news", "hello"]), "1");
-}
-
-#[test]
-fn a_failover_during_a_gap_in_listening_is_not_missed() {
-    let group = Sentinels::start();
-    let reachable = Arc::new(AtomicBool::new(true));
-    let gate = reachable.clone();
-    let seed = Options::tcp("127.0.0.1", group.sentinels[0].port())
-        .client_name(TESTED)
-        .credentials(move || {
-            if gate.load(Ordering::SeqCst) {
-                Ok(Credentials::password(""))
-            } else {
-                Err(Error::other("cut off"))
-            }
-        });
-    let pool = Sentinel::new([seed], SERVICE).unwrap().primary().unwrap();
-    let mut held = pool.get().unwrap();
-    wait_until("it listens", || listeners(&group) == 1);
-
-    reachable.store(false, Ordering::SeqCst);
-    group.sentinels[0].cli(&["CLIENT", "KILL", "TYPE", "pubsub"]);
-    group.fail_over(0);
-    wait_until("the sentinel has switched", || group.primary_according_to(0) == 1);
-    reachable.store(true, Ordering::SeqCst);
-
-    wait_until("the old connection is cut", || held.ping().is_err());
-    assert_eq!(port(&mut pool.get().unwrap()).unwrap(), group.servers[1].port());
-}
-
-#[test]
-fn threads_recover_from_a_killed_or_frozen_primary() {
-    for (fail, protocol) in [Server::kill, Server::freeze].into_iter().zip(PROTOCOLS) {
-        let group = Sentinels::start();
-        let pool = sentinel(&group, protocol).primary().unwrap();
-        let errors = count_during(&pool, &keys(), Writes::MayBeLost, |_| fail(&group.servers[0]));
-        // Calls to a frozen primary are cut when it is replaced, long before their timeout.
-        assert!(
-            !errors.is_empty()
-                && !errors.iter().any(|error| error.is_timeout() && error.outcome_unknown())
-        );
-        assert_eq!(port(&mut pool.get().unwrap()).unwrap(), group.servers[1].port());
-    }
-}
-
-#[test]
-fn threads_recover_from_a_restart_of_everything() {
-    let group = Sentinels::start();
-    let pool = sentinel(&group, Protocol::Resp2).primary().unwrap();
-    count_during(&pool, &keys(), Writes::MayBeLost, |_| {
-        let everything = || group.servers.iter().chain(&group.sentinels);
-        everything().for_each(Server::kill);
-        everything().for_each(Server::restart);
-    });
-    wait_until("it listens again", || listeners(&group) == 1);
 }
 
 #[test]
