@@ -214,3 +214,6 @@ impl PendingCalls {
         self.unwritten = 0;
     }
 }
+
+#[cfg(test)]
+mod tests;
