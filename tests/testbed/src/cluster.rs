@@ -1,5 +1,6 @@
 //! A Redis Cluster of real processes.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::{Pki, Server, wait_until};
@@ -100,6 +101,35 @@ impl Cluster {
                         && node.cli(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
                 })
         });
+    }
+
+    /// Waits until the cluster is whole, and every node names the same owner for each slot.
+    pub fn wait_until_agreed(&self) {
+        let owners = |node: &Server| {
+            let known = node.cli(&["CLUSTER", "NODES"]);
+            let entry = |line: &str| {
+                let words = Vec::from_iter(line.split(' '));
+                format!("{} {} {:?}", words[0], words[3], &words[8..])
+            };
+            BTreeSet::from_iter(known.lines().map(entry))
+        };
+        wait_until("the nodes agree", || {
+            self.wait_until_whole();
+            BTreeSet::from_iter(self.nodes.iter().map(owners)).len() == 1
+        });
+    }
+
+    /// The primary that takes a slot for its own.
+    pub fn owner(&self, slot: usize) -> usize {
+        let has_it = |range: &str| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&slot))
+        };
+        let owns = |node: &Server| {
+            let known = node.cli(&["CLUSTER", "NODES"]);
+            known.lines().any(|line| line.contains("myself") && line.split(' ').skip(8).any(has_it))
+        };
+        self.nodes.iter().position(owns).unwrap()
     }
 
     pub fn urls(&self) -> Vec<String> {
