@@ -138,11 +138,11 @@ fn tls_error(error: impl std::error::Error + Send + Sync + 'static) -> Error {
 
 impl Read for TlsStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(first) = buffer.first_mut()
+        if let Some((first, rest)) = buffer.split_first_mut()
             && let Some(byte) = self.peeked.take()
         {
             *first = byte;
-            return Ok(1);
+            return Ok(1 + self.decrypt(rest)?.unwrap_or(0));
         }
         if let Some(count) = self.decrypt(buffer)? {
             return Ok(count);
