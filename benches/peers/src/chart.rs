@@ -10,7 +10,7 @@ const LONGEST_BAR: f64 = 120.0;
 
 pub fn draw(rows: &[Row]) -> String {
     let compared: Vec<_> =
-        rows.iter().filter(|row| row.clients.len() > 2 || row.clients[1] != "floor").collect();
+        rows.iter().filter(|row| row.clients.iter().skip(1).any(|&peer| peer != "floor")).collect();
     let (width, height) = (PANEL_WIDTH * COLUMNS, PANEL_HEIGHT * compared.len().div_ceil(COLUMNS));
     let panels: String =
         compared.iter().enumerate().map(|(index, row)| panel(row, index)).collect();

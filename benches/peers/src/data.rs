@@ -1,5 +1,7 @@
 //! What is in the server. The C and Go clients expect the same.
 
+use std::time::Duration;
+
 use redial::prelude::*;
 
 pub const VALUE: &str = "value:0123456789";
@@ -18,6 +20,11 @@ pub fn mebibytes(workload: &str) -> Option<usize> {
 /// The length of the list that a workload such as `lrange-1000` reads.
 pub fn elements(workload: &str) -> Option<usize> {
     workload.strip_prefix("lrange-")?.parse().ok()
+}
+
+/// The delay of the network in a workload such as `threads-64-delay-20ms`.
+pub fn round_trip(workload: &str) -> Option<Duration> {
+    Some(Duration::from_millis(workload.split_once("-delay-")?.1.strip_suffix("ms")?.parse().ok()?))
 }
 
 /// A workload's own key has its name.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::process::{Command, Stdio};
 
-use testbed::Server;
+use testbed::{Peer, Server};
 
 use crate::{Result, data};
 
@@ -14,8 +14,11 @@ const POOLS: &[&str] = &["redial Pool", "r2d2", "r2d2 without PING", "redigo"];
 const SHARING: &[&str] =
     &["redial Pool", "redial Mux", "r2d2", "r2d2 without PING", "redigo", "redis async"];
 
+const DISTANT: &[&str] = &["redial Pool", "redial Mux", "redis async"];
+const CLUSTERS: &[&str] = &["redial pooled", "redial multiplexed"];
+
 /// The name, the title, the clients, and how many calls or threads.
-const WORKLOADS: [(&str, &str, &[&str], usize); 14] = [
+const WORKLOADS: [(&str, &str, &[&str], usize); 19] = [
     ("get", "GET", ALONE, 50_000),
     ("pipeline-get", "Pipeline of 1,000 GETs", ALONE, 1000),
     ("pipeline-set", "Pipeline of 1,000 SETs", ALONE, 1000),
@@ -30,6 +33,11 @@ const WORKLOADS: [(&str, &str, &[&str], usize); 14] = [
     ("get-320mib", "GET of 320 MiB", SCALING, 2),
     ("threads-8", "8 threads", POOLS, 8),
     ("threads-64", "64 threads", SHARING, 64),
+    ("threads-cluster", "64 threads on 3 nodes", CLUSTERS, 64),
+    ("threads-64-delay-1ms", "64 threads, 1 ms away", DISTANT, 64),
+    ("threads-512-delay-1ms", "512 threads, 1 ms away", DISTANT, 512),
+    ("threads-64-delay-20ms", "64 threads, 20 ms away", DISTANT, 64),
+    ("threads-512-delay-20ms", "512 threads, 20 ms away", DISTANT, 512),
 ];
 
 pub struct Row {
@@ -77,10 +85,12 @@ pub fn run(filter: &str) -> Result<Vec<Row>> {
                 .args(["-a", "-p", "-c", "0", &server.pid().to_string()])
                 .output()?;
         }
+        let proxy = data::round_trip(workload).map(|time| Peer::distant(servers[0].port(), time));
+        let port = proxy.as_ref().map_or(servers[0].port(), Peer::port);
         let mut row = Row { title, clients, samples: BTreeMap::new() };
         for round in 0..rounds {
             for &client in clients.iter().cycle().skip(round).take(clients.len()) {
-                for (figure, value) in measure(client, workload, servers[0].port(), calls, core)? {
+                for (figure, value) in measure(client, workload, port, calls, core)? {
                     row.samples.entry((client, figure)).or_default().push(value);
                 }
             }
@@ -92,7 +102,7 @@ pub fn run(filter: &str) -> Result<Vec<Row>> {
 }
 
 fn start_servers(workload: &str) -> Result<Vec<Server>> {
-    if workload == "cluster" {
+    if workload.ends_with("cluster") {
         let cluster = testbed::Cluster::start();
         data::prepare(&mut redial::Cluster::new(cluster.urls())?.get()?, workload)?;
         return Ok(cluster.nodes);

@@ -2,9 +2,9 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Peer, wait_until};
 
@@ -95,6 +95,20 @@ impl Proxy {
 }
 
 impl Peer {
+    /// A long way to a port: it holds bytes back for half of `round_trip` in each direction, and
+    /// does not limit their rate.
+    pub fn distant(port: u16, round_trip: Duration) -> Self {
+        Self::new(move |client| {
+            let server = TcpStream::connect(("127.0.0.1", port))?;
+            server.set_nodelay(true)?;
+            thread::scope(|threads| {
+                threads.spawn(|| delay(&client, &server, round_trip / 2));
+                delay(&server, &client, round_trip / 2);
+            });
+            Ok(())
+        })
+    }
+
     /// A proxy with one thread, which takes no more commands while it has replies to deliver.
     pub fn lockstep(port: u16) -> Self {
         Self::new(move |client| {
@@ -122,6 +136,24 @@ impl Peer {
             }
         })
     }
+}
+
+fn delay(mut from: &TcpStream, mut to: &TcpStream, time: Duration) {
+    let (send, on_their_way) = mpsc::channel::<(Instant, Vec<u8>)>();
+    thread::scope(|threads| {
+        threads.spawn(move || {
+            let _ = on_their_way.iter().try_for_each(|(due, bytes)| {
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                to.write_all(&bytes)
+            });
+            let _ = to.shutdown(Shutdown::Write);
+        });
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            let _ = send.send((Instant::now() + time, buffer[..count].to_vec()));
+        }
+        drop(send);
+    });
 }
 
 impl Drop for Proxy {

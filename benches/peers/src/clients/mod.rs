@@ -7,7 +7,7 @@ mod redis_crate;
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::data::VALUE;
+use crate::data::{self, VALUE};
 
 const CONNECTIONS: usize = 8;
 
@@ -20,8 +20,16 @@ pub fn run(client: &str, workload: &str, port: u16, calls: usize) -> Result {
             ours::run(redial::Cluster::new([url])?.get()?, "pipeline-get", calls)
         }
         ("redial", _) => ours::run(redial::dial(url)?, workload, calls),
+        ("redial Pool", _) if data::round_trip(workload).is_some() => {
+            let pool = redial::Pool::builder(url).max_active(calls).min_idle(calls).build()?;
+            ours::whole_calls(pool, calls)
+        }
         ("redial Pool", _) => ours::pool(&url, calls),
-        ("redial Mux", _) => ours::mux(&url, calls),
+        ("redial Mux", _) => ours::whole_calls(redial::Mux::new(url)?, calls),
+        ("redial pooled" | "redial multiplexed", _) => {
+            let cluster = redial::Cluster::builder([url]).max_active(CONNECTIONS);
+            ours::whole_calls(cluster.multiplexed(client == "redial multiplexed").build()?, calls)
+        }
         ("redis", "cluster") => redis_crate::cluster(&url, calls),
         ("redis", _) => redis_crate::run(&url, workload, calls),
         ("r2d2", _) => redis_crate::pool(&url, true, calls),

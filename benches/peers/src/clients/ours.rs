@@ -50,10 +50,12 @@ pub fn pool(url: &str, threads: usize) -> Result {
     })
 }
 
-pub fn mux(url: &str, threads: usize) -> Result {
-    let (mux, keys) = (Mux::new(url)?, data::keys());
+pub fn whole_calls(source: impl Source, threads: usize) -> Result {
+    let keys = data::keys();
+    source.warm()?;
     measure::threads(threads, || {
-        let (value, waited) = timed(|| mux.get()?.get(&keys[0]));
+        let key = &keys[fastrand::usize(..keys.len())];
+        let (value, waited) = timed(|| source.get()?.get(key));
         checked(value?, waited)
     })
 }

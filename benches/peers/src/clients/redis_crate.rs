@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use redis::{Client, Cmd, Pipeline};
+use redis::io::tcp::TcpSettings;
+use redis::{Client, Cmd, IntoConnectionInfo, Pipeline};
 
 use super::{CONNECTIONS, all_right, checked, timed};
 use crate::data::{self, VALUE};
@@ -84,7 +85,10 @@ pub fn pool(url: &str, pings: bool, threads: usize) -> Result {
 
 pub fn multiplexed(url: &str, tasks: usize) -> Result {
     tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(async {
-        let conn = Client::open(url)?.get_multiplexed_async_connection().await?;
+        // With Nagle's algorithm, which is its default, a call waits out another's round trip.
+        let info =
+            url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let conn = Client::open(info)?.get_multiplexed_async_connection().await?;
         let (key, start) = (data::keys().swap_remove(0), Instant::now() + measure::LENGTH / 10);
         let spawn = |_| {
             let (mut conn, key, mut waits) = (conn.clone(), key.clone(), Vec::new());
