@@ -90,6 +90,11 @@ fn split_credentials(scheme: Scheme, rest: &str) -> Result<(Credentials, &str)> 
         Scheme::Tcp | Scheme::Tls => rest.rsplit_once('@'),
     };
     let Some((login, rest)) = split else { return Ok((Credentials::NONE, rest)) };
+    if holds_another_server(login) {
+        return Err(Error::config(
+            "it seems to name more than one server: give each a URL of its own, or write an @ in the password as %40",
+        ));
+    }
     let stray_percent = login.split('%').skip(1).any(|after| {
         !after.as_bytes().get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
     });
@@ -101,6 +106,18 @@ fn split_credentials(scheme: Scheme, rest: &str) -> Result<(Credentials, &str)> 
     let (username, password) = login.split_once(':').unwrap_or(("", login));
     let decode = |text| percent_decode_str(text).collect();
     Ok((Credentials { username: decode(username), password: decode(password) }, rest))
+}
+
+/// Whether what was taken for one login has `@host:port` and a separator in it.
+fn holds_another_server(login: &str) -> bool {
+    login.split('@').skip(1).any(|after| {
+        let server = after.split_once([',', ';', ' ']).map_or("", |(server, _)| server);
+        server
+            .split('/')
+            .next()
+            .and_then(|server| server.rsplit_once(':'))
+            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+    })
 }
 
 fn tcp(parts: &IriReferenceStr) -> Result<(Options, Option<u32>)> {

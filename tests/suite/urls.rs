@@ -43,6 +43,10 @@ fn every_scheme_and_form_is_read() {
     ] {
         reads_as(url, Options::unix("/run/my redis.sock").db(2));
     }
+    for password in ["p@ss,word", "p@host:1", "a@b:c,d"] {
+        let url = format!("redis://:{password}@host");
+        reads_as(&url, Options::tcp("host", 6379).password(password));
+    }
     reads_as("redis://", Options::tcp("localhost", 6379));
     reads_as("redis://my_host:7000", Options::tcp("my_host", 7000));
     reads_as("redis://[::1]:7000/1", Options::tcp("::1", 7000).db(1));
@@ -88,6 +92,9 @@ fn what_is_ambiguous_is_named_without_the_password() {
         ("redis://user:hunter2", "password goes before"),
         ("redis://::1", "brackets"),
         ("redis://a,b", "more than one host"),
+        ("redis://u:hunter2@a:1,u:hunter2@b:2", "more than one server"),
+        ("redis://:hunter2@[::1]:1;:hunter2@b", "more than one server"),
+        ("redis://:hunter2@a:1/0 redis://:hunter2@b:2/0", "more than one server"),
         ("redis://:hunter2%@host", "percent-encoding"),
         ("redis://:hunter2@ho\nst", "line break"),
         ("unix://:hunter2@run/r.sock", "absolute path"),
