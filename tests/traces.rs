@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use redial::prelude::*;
 use testbed::Server;
+use tracing::field::{Field, Visit};
+use tracing::span::{Id, Record};
 use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<u8>>>);
@@ -35,6 +39,23 @@ impl Log {
     }
 }
 
+/// Checks that numbers are recorded as the one kind that OpenTelemetry exports as an integer.
+struct SignedNumbers;
+
+impl<S: tracing::Subscriber> Layer<S> for SignedNumbers {
+    fn on_record(&self, _: &Id, values: &Record<'_>, _: Context<'_, S>) {
+        values.record(&mut Self);
+    }
+}
+
+impl Visit for SignedNumbers {
+    fn record_i64(&mut self, _: &Field, _: i64) {}
+
+    fn record_debug(&mut self, field: &Field, _: &dyn std::fmt::Debug) {
+        assert!(!matches!(field.name(), "server.port" | "db.operation.batch.size"), "{field}");
+    }
+}
+
 #[test]
 fn calls_are_spans_and_the_life_of_connections_is_events() {
     let (server, log) = (Server::with("requirepass hunter2\n"), Log::default());
@@ -42,7 +63,7 @@ fn calls_are_spans_and_the_life_of_connections_is_events() {
     let subscriber = tracing_subscriber::fmt()
         .with_max_level(tracing::Level::DEBUG)
         .with_span_events(FmtSpan::CLOSE);
-    subscriber.with_writer(move || writer.clone()).init();
+    subscriber.with_writer(move || writer.clone()).finish().with(SignedNumbers).init();
     let options = Options::tcp("127.0.0.1", server.port()).password("hunter2").db(2);
     let port = format!("server.port={}", server.port());
 
@@ -82,8 +103,20 @@ fn calls_are_spans_and_the_life_of_connections_is_events() {
         "forged",
         "auth ?",
     ]);
+    pipeline.clear();
+    pipeline.ping();
+    conn.run(&pipeline).unwrap();
+    assert!(!log.has_one_line(&["PIPELINE"]).contains("batch.size"));
     for name in ["AUTH hunter2", "AUTH\thunter2", "AUTH\r\nhunter2"] {
         conn.call::<()>(name, ()).unwrap_err();
         log.has_one_line(&["error.type=Misuse"]);
     }
+
+    let nodes = testbed::Cluster::start();
+    let mut conn = Cluster::new([nodes.nodes[0].url()]).unwrap().get().unwrap();
+    let key = nodes.key_on(2, "key");
+    conn.incr(&key).unwrap();
+    log.0.lock().unwrap().clear();
+    conn.incr(&key).unwrap();
+    log.has_one_line(&[&format!("server.port={}", nodes.nodes[2].port())]);
 }

@@ -48,7 +48,9 @@ impl Span {
 
     pub fn pipeline(options: &Options, pipeline: &Pipeline) -> Self {
         let span = Self::start(options, if pipeline.is_atomic() { "MULTI" } else { "PIPELINE" });
-        span.0.record("db.operation.batch.size", pipeline.len());
+        // OpenTelemetry has no unsigned integers, and its bridge turns them into strings.
+        let size = i64::try_from(pipeline.len()).ok().filter(|&size| size != 1);
+        span.0.record("db.operation.batch.size", size);
         if span.shows_arguments(options) {
             span.0.record("db.query.text", pipeline.batch().ok().map(query_text));
         }
@@ -71,7 +73,8 @@ impl Span {
         let Self(span) = self;
         match server.filter(|_| !span.is_disabled()) {
             Some(Address::Tcp { host, port }) => {
-                span.record("server.address", display(OneLine(host))).record("server.port", port);
+                span.record("server.address", display(OneLine(host)));
+                span.record("server.port", i64::from(*port));
             }
             Some(path) => _ = span.record("server.address", display(OneLine(&path.to_string()))),
             None => {}
