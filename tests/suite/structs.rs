@@ -1,10 +1,11 @@
 //! `Fields`, `Rows` and `Json`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use redial::Rows;
-use redial::commands::StreamEntry;
+use redial::commands::{ReadOptions, StreamEntry, StreamId, StreamPosition};
 use redial::prelude::*;
+use redial::{Fallible, Rows};
 use serde::{Deserialize, Serialize};
 
 use crate::support::*;
@@ -166,5 +167,24 @@ fn rows_are_read_flat_or_nested() {
             &fails(conn.call::<Rows<Row>>("ZRANGE", ("scores", 0, 1)), ErrorKind::Conversion),
             "row 0: column 1",
         );
+    });
+}
+
+#[test]
+fn an_entry_that_does_not_convert_can_fail_alone() {
+    type Entries = Vec<StreamEntry<Fallible<Fields<User>>>>;
+    both(|redis| {
+        let mut conn = redis.conn();
+        let ids = [conn.xadd("users", ("age", "old")), conn.xadd("users", Fields(&ada()))];
+        conn.xgroup_create("users", "group", StreamPosition::Start).unwrap();
+        let ranged: Entries = conn.xrange("users", .., None).unwrap();
+        let read = conn.xreadgroup::<String, _>("group", "a", "users", ReadOptions::new());
+        let claimed = conn.xautoclaim("users", "group", "b", Duration::ZERO, StreamId::MIN, 9);
+        for entries in [ranged, read.unwrap().remove(0).1, claimed.unwrap().entries] {
+            let [bad, good] = &entries[..] else { panic!("{entries:?}") };
+            assert_eq!([bad.id, good.id], ids.clone().map(Result::unwrap));
+            says(bad.fields.0.as_ref().unwrap_err(), "field `age`");
+            assert_eq!(good.fields.0.as_ref().unwrap().0, ada());
+        }
     });
 }

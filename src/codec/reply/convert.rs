@@ -25,13 +25,14 @@ use crate::error::{Result, ServerError};
 /// | `Vec` of longer tuples | likewise, flat or nested |
 /// | [`Value`](crate::Value) | anything |
 /// | `Result<T, ServerError>` | an error reply, as `Err`, or whatever `T` is made from |
+/// | [`Fallible<T>`] | anything: it holds a `T`, or the reason that there is none |
 ///
-/// Nil converts only to `Option` and `Value`. Anything else, `()` included, gets
+/// Nil converts only to `Option`, `Value` and `Fallible`. Anything else, `()` included, gets
 /// [`ErrorKind::Nil`](crate::ErrorKind::Nil), so that a lost `SET … NX` can't pass for a won lock.
 ///
 /// An error reply, even one inside an array, is an
 /// [`ErrorKind::Server`](crate::ErrorKind::Server) for every type, except that `Value` keeps
-/// those inside an array and `Result<T, ServerError>` keeps its own.
+/// those inside an array and `Result<T, ServerError>` and `Fallible<T>` keep their own.
 ///
 /// ```
 /// use redial::{Error, FromReply, Reply, Value};
@@ -194,5 +195,34 @@ impl<T: FromReply> FromReply for Result<T, ServerError> {
             Some(error) => Ok(Err(error)),
             None => reply.to().map(Ok),
         }
+    }
+}
+
+/// A conversion that keeps its failure to itself, so that the rest of a reply can still be read.
+///
+/// ```
+/// # use redial::prelude::*;
+/// # let server = testbed::Server::start();
+/// # let mut conn = redial::dial(server.url())?;
+/// use redial::Fallible;
+///
+/// conn.rpush("counts", ["7", "seven"])?;
+/// let counts: Vec<Fallible<i64>> = conn.lrange("counts", 0, -1)?;
+/// assert!(matches!(counts[..], [Fallible(Ok(7)), Fallible(Err(_))]));
+/// # Ok::<(), redial::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Fallible<T>(pub Result<T>);
+
+impl<T: FromReply> FromReply for Fallible<T> {
+    const ACCEPTS_ERROR: bool = true;
+    const ACCEPTS_QUEUED: bool = T::ACCEPTS_QUEUED;
+
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        Ok(Self(reply.to()))
+    }
+
+    fn is_absent(reply: &Reply<'_>) -> bool {
+        T::is_absent(reply)
     }
 }

@@ -9,7 +9,7 @@ mod tokens;
 mod value;
 mod view;
 
-pub use convert::FromReply;
+pub use convert::{Fallible, FromReply};
 pub(crate) use frame::{Frame, Kind, RawReplies};
 pub(crate) use parser::{Parser, Pushes};
 pub use value::Value;

@@ -22,6 +22,8 @@ use replies::present_entries;
 
 commands! {
     /// Commands on streams. The fields of an entry are read as a map, a `Vec` of pairs or `Fields`.
+    /// One entry that does not convert fails the whole call, unless you ask for
+    /// [`Fallible`](crate::Fallible) fields: each entry then has its ID and its own result.
     ///
     /// ```
     /// # use redial::prelude::*;
