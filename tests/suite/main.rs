@@ -16,6 +16,7 @@ mod retries;
 mod scripts;
 mod sources;
 mod stored;
+mod struct_shapes;
 mod structs;
 mod subscriber;
 mod time;

@@ -1,5 +1,6 @@
 //! Users' own types in the server, through serde.
 
+pub mod as_text;
 #[cfg(feature = "json")]
 mod json;
 mod read;
@@ -48,8 +49,12 @@ use crate::error::{Error, Result};
 /// | `None` | nothing: the field is left out, so `hset` keeps a value that it had before |
 ///
 /// Any other type is an error that names the field. Reading ignores unknown fields, and serde's
-/// defaults fill in missing ones. In a `#[serde(flatten)]` part or an untagged enum, serde reads
-/// every value as text.
+/// defaults fill in missing ones.
+///
+/// In a `#[serde(flatten)]` part and in a tagged or untagged enum, serde reads every value as text,
+/// so a number, `bool` or `Vec<u8>` there needs [`as_text`]. Without it, reading fails, and in two
+/// cases it is **silently wrong**: a flattened `Option` of a struct reads as `None`, and an untagged
+/// enum reads as a later variant that takes the text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fields<T>(pub T);
 
@@ -127,5 +132,15 @@ impl ser::Error for Failure {
 impl de::Error for Failure {
     fn custom<T: Display>(why: T) -> Self {
         Self::new(why)
+    }
+
+    fn invalid_type(found: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
+        Self::new(match found {
+            de::Unexpected::Str(_) | de::Unexpected::Bytes(_) => format!(
+                "expected {expected}, and found text: in a flattened part or a tagged enum, \
+                 put `#[serde(with = \"redial::as_text\")]` on the field"
+            ),
+            _ => format!("expected {expected}, and found {found}"),
+        })
     }
 }

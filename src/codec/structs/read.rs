@@ -17,6 +17,10 @@ pub(super) fn fields<T: DeserializeOwned>(reply: Reply<'_>) -> crate::error::Res
     T::deserialize(Whole(MapAccessDeserializer::new(pairs))).map_err(|failure| failure.0)
 }
 
+pub(super) fn single<T: DeserializeOwned>(reply: Reply<'_>) -> crate::error::Result<T> {
+    T::deserialize(Single(reply)).map_err(|failure| failure.0)
+}
+
 pub(super) fn rows<T: DeserializeOwned>(reply: Reply<'_>) -> crate::error::Result<Vec<T>> {
     let mut elements = reply.into_elements()?;
     let mut rows = Vec::new();
