@@ -24,6 +24,7 @@ pub struct Tls {
     identity: Option<ClientIdentity>,
     server_name: Option<String>,
     unverified: bool,
+    any_name: bool,
     /// Building one takes tens of milliseconds, so clones share it.
     connector: Arc<OnceLock<Result<TlsConnector>>>,
 }
@@ -86,6 +87,15 @@ impl Tls {
         self.change(|tls| tls.unverified = skip)
     }
 
+    /// Accepts a certificate for any name, as long as a trusted root vouches for it. It is for
+    /// nodes that are dialed by addresses which their certificates lack, and lets any server that
+    /// has a certificate from those roots stand in for another. Prefer
+    /// [`server_name`](Self::server_name) if the certificates share a name.
+    #[must_use]
+    pub fn danger_skip_name_check(self, skip: bool) -> Self {
+        self.change(|tls| tls.any_name = skip)
+    }
+
     fn change(mut self, change: impl FnOnce(&mut Self)) -> Self {
         change(&mut self);
         Self { connector: Arc::default(), ..self }
@@ -100,7 +110,7 @@ impl Tls {
         builder.disable_built_in_roots(!self.system_roots.unwrap_or(self.roots.is_empty()));
         builder
             .danger_accept_invalid_certs(self.unverified)
-            .danger_accept_invalid_hostnames(self.unverified);
+            .danger_accept_invalid_hostnames(self.unverified || self.any_name);
         for file in &self.roots {
             for root in pem::roots(file).map_err(|error| error.within("the root certificates"))? {
                 builder.add_root_certificate(root);
@@ -153,6 +163,7 @@ impl fmt::Debug for Tls {
             .field("identity", &self.identity.is_some())
             .field("server_name", &self.server_name)
             .field("verifies", &!self.unverified)
+            .field("checks_name", &!(self.unverified || self.any_name))
             .finish_non_exhaustive()
     }
 }

@@ -67,6 +67,9 @@ fn the_server_is_verified() {
     fails(dial(trusting(&Pki::generate())), ErrorKind::Tls);
     fails(dial(trusting(&pki).server_name("other.example")), ErrorKind::Tls);
     dial(trusting(&pki).server_name("127.0.0.1")).unwrap();
+    let any_name = |tls: Tls| tls.server_name("other.example").danger_skip_name_check(true);
+    dial(any_name(trusting(&pki))).unwrap();
+    fails(dial(any_name(trusting(&Pki::generate()))), ErrorKind::Tls);
     dial(Tls::new().system_roots(false).danger_skip_verification(true)).unwrap();
 }
 
