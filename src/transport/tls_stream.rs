@@ -128,7 +128,11 @@ fn exchange(timed: &mut TimedTransport, pipe: &mut Pipe, received: &mut [u8]) ->
 fn unanswered(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Cancelled => error,
-        _ => error.within("no answer to the TLS handshake (does this port speak TLS?)"),
+        ErrorKind::Timeout => error.within("no answer to the TLS handshake (does this port speak TLS?)"),
+        // A full server can't say so before the handshake, and just hangs up.
+        _ => error.within(
+            "the TLS handshake was cut off (has the server reached `maxclients`, or does this port not speak TLS?)",
+        ),
     }
 }
 

@@ -150,3 +150,14 @@ fn a_tls_connection_splits() {
         (1..1000).for_each(|n| assert_eq!(receiver.receive::<usize>().unwrap(), n * (n + 1) * 10));
     });
 }
+
+#[test]
+fn a_full_server_is_named_as_a_likely_cause() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "maxclients 1\n");
+    let options = secure(&server, trusting(&pki));
+    let _first = redial::dial(&options).unwrap();
+    let error = redial::dial(options).unwrap_err();
+    says(&error, "maxclients");
+    assert!(error.is_transient());
+}
