@@ -2,6 +2,7 @@
 
 mod batches;
 mod dial;
+mod login;
 mod reuse;
 mod session;
 mod split;

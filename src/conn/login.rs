@@ -1,0 +1,69 @@
+//! What is said on a new connection before its first call.
+
+use super::Conn;
+use crate::catalog::Batch;
+use crate::error::{Error, Result, ServerError};
+use crate::options::{Credentials, Options, Protocol};
+use crate::wait::Wait;
+
+impl Conn {
+    /// One round trip. The login goes first: Redis 8.8 does not answer a failed one that follows
+    /// another command.
+    pub(super) fn log_in(&mut self, credentials: &Credentials, wait: &Wait) -> Result<()> {
+        let mut greeting = required_greeting(&self.options, credentials)?;
+        let required = greeting.len();
+        if self.options.client_setinfo {
+            greeting.push("CLIENT", &("SETINFO", "LIB-NAME", env!("CARGO_PKG_NAME")))?;
+            greeting.push("CLIENT", &("SETINFO", "LIB-VER", env!("CARGO_PKG_VERSION")))?;
+        }
+        self.post(wait, |out| out.add_all(&greeting))?;
+        self.guarded(wait, |conn| {
+            // A server that is full or protected says so unasked and hangs up, so an error that
+            // could be ignored explains a failure that follows it.
+            let mut ignored = None;
+            for (index, command) in greeting.commands().iter().enumerate() {
+                conn.read_next().map_err(|failure| ignored.take().unwrap_or(failure))?;
+                let Some(refusal) = conn.frame.error(conn.frame.latest()) else { continue };
+                let refusal = Error::from(without_password(refusal, credentials));
+                if index < required {
+                    return Err(refusal.during(command.spec.name));
+                }
+                ignored = Some(refusal);
+            }
+            Ok(())
+        })
+    }
+}
+
+fn required_greeting(options: &Options, credentials: &Credentials) -> Result<Batch> {
+    let mut greeting = Batch::default();
+    let Credentials { username, password } = credentials;
+    let user = if username.is_empty() { &b"default"[..] } else { username };
+    match (options.protocol, username.is_empty(), password.is_empty()) {
+        (Protocol::Resp2, true, true) => None,
+        (Protocol::Resp2, true, false) => Some(greeting.push("AUTH", password)?),
+        (Protocol::Resp2, false, _) => Some(greeting.push("AUTH", &(user, password))?),
+        (Protocol::Resp3, true, true) => Some(greeting.push("HELLO", &3)?),
+        (Protocol::Resp3, _, _) => Some(greeting.push("HELLO", &(3, "AUTH", user, password))?),
+    };
+    if options.db != 0 {
+        greeting.push("SELECT", &options.db)?;
+    }
+    if let Some(name) = &options.client_name {
+        greeting.push("CLIENT", &("SETNAME", name))?;
+    }
+    Ok(greeting)
+}
+
+/// A proxy may quote the password back. Outside quotes, a short one would match ordinary words.
+fn without_password(refusal: ServerError, credentials: &Credentials) -> ServerError {
+    let password = String::from_utf8_lossy(&credentials.password);
+    let quoted = ['\'', '"', '`'].iter().fold(refusal.text().to_owned(), |text, quote| {
+        text.replace(&format!("{quote}{password}{quote}"), "<hidden>")
+    });
+    ServerError::new(if password.len() > "password".len() {
+        quoted.replace(&*password, "<hidden>")
+    } else {
+        quoted
+    })
+}
