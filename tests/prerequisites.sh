@@ -38,3 +38,10 @@ need_server() {
         install_packages redis-server valkey redis valkey redis
     fi
 }
+
+# Only Debian and its kin have a package. Elsewhere the one test that uses it says that it is left out.
+need_twemproxy() {
+    if command -v apt-get >/dev/null && ! PATH=$PATH:/usr/sbin command -v nutcracker >/dev/null; then
+        install_packages nutcracker
+    fi
+}

@@ -2,31 +2,64 @@
 
 use super::Conn;
 use crate::catalog::Batch;
-use crate::error::{Error, Result, ServerError};
+use crate::error::{Error, ErrorKind, Result, ServerError};
 use crate::options::{Credentials, Options, Protocol};
 use crate::wait::Wait;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Greeting {
+    Whole,
+    /// `PING` takes its place, so that the dial still shows whether anyone answers.
+    WithoutSetinfo,
+}
+
 impl Conn {
+    pub(super) fn log_in(
+        &mut self,
+        credentials: &Credentials,
+        greeting: Greeting,
+        wait: &Wait,
+    ) -> Result<()> {
+        if let Err(error) = self.greet(credentials, greeting, wait) {
+            self.abandon();
+            return Err(match error.kind() {
+                ErrorKind::Io => error.within(
+                    "the login got no answer (is TLS set as this port wants, and does a proxy \
+                     allow the protocol, database and client name?)",
+                ),
+                _ => error,
+            });
+        }
+        self.stream.limit_replies(self.options.max_reply_bytes);
+        self.adopt_settings();
+        Ok(())
+    }
+
     /// One round trip. The login goes first: Redis 8.8 does not answer a failed one that follows
     /// another command.
-    pub(super) fn log_in(&mut self, credentials: &Credentials, wait: &Wait) -> Result<()> {
-        let mut greeting = required_greeting(&self.options, credentials)?;
-        let required = greeting.len();
-        if self.options.client_setinfo {
-            greeting.push("CLIENT", &("SETINFO", "LIB-NAME", env!("CARGO_PKG_NAME")))?;
-            greeting.push("CLIENT", &("SETINFO", "LIB-VER", env!("CARGO_PKG_VERSION")))?;
+    fn greet(&mut self, credentials: &Credentials, greeting: Greeting, wait: &Wait) -> Result<()> {
+        let mut batch = required_greeting(&self.options, credentials)?;
+        let required = batch.len();
+        if greeting == Greeting::WithoutSetinfo {
+            batch.push("PING", &())?;
+        } else if self.options.client_setinfo {
+            batch.push("CLIENT", &("SETINFO", "LIB-NAME", env!("CARGO_PKG_NAME")))?;
+            batch.push("CLIENT", &("SETINFO", "LIB-VER", env!("CARGO_PKG_VERSION")))?;
         }
-        self.post(wait, |out| out.add_all(&greeting))?;
+        self.post(wait, |out| out.add_all(&batch))?;
         self.guarded(wait, |conn| {
             // A server that is full or protected says so unasked and hangs up, so an error that
             // could be ignored explains a failure that follows it.
             let mut ignored = None;
-            for (index, command) in greeting.commands().iter().enumerate() {
+            for (index, command) in batch.commands().iter().enumerate() {
                 conn.read_next().map_err(|failure| ignored.take().unwrap_or(failure))?;
                 let Some(refusal) = conn.frame.error(conn.frame.latest()) else { continue };
+                let is_full = refusal.is_full();
                 let refusal = Error::from(without_password(refusal, credentials));
                 if index < required {
                     return Err(refusal.during(command.spec.name));
+                } else if is_full {
+                    return Err(refusal);
                 }
                 ignored = Some(refusal);
             }

@@ -1,12 +1,13 @@
 //! Reaching a server and logging in.
 
+use std::collections::HashMap;
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use redial::prelude::*;
-use redial::{Credentials, Error};
-use testbed::{FullBacklog, Port};
+use redial::{Address, Credentials, Error};
+use testbed::{FullBacklog, Port, Twemproxy};
 
 use crate::support::*;
 
@@ -127,4 +128,47 @@ fn the_connect_timeout_covers_connecting_and_the_login() {
         let options = Options::tcp("127.0.0.1", port).connect_timeout(BRIEF);
         fails(promptly(|| redial::dial(options)), ErrorKind::Timeout);
     }
+}
+
+#[test]
+fn the_default_options_work_through_twemproxy() {
+    for (password, config) in [("", ""), ("secret", "redis_auth: secret")] {
+        let server = Server::with(if password.is_empty() { "" } else { "requirepass secret\n" });
+        let Some(proxy) = Twemproxy::to(&server, config) else {
+            return eprintln!("left out: twemproxy (nutcracker) is not installed");
+        };
+        let options = Options::tcp("127.0.0.1", proxy.port()).password(password);
+        assert_eq!(redial::dial(&options).unwrap().incr("n").unwrap(), 1);
+        assert_eq!(Pool::new(&options).unwrap().get().unwrap().incr("n").unwrap(), 2);
+        assert_eq!(Mux::new(&options).unwrap().get().unwrap().incr("n").unwrap(), 3);
+        says(&redial::dial(options.client_name(TESTED)).unwrap_err(), "does a proxy allow");
+    }
+}
+
+/// Twemproxy itself has no subscriptions, cluster or sentinels.
+#[test]
+fn every_source_gets_through_a_proxy_that_hangs_up_on_setinfo() {
+    let (server, nodes) = (Server::start(), testbed::Cluster::start());
+    let sentinel = testbed::Sentinels::lone(&server, 1);
+    let servers = [&server, &sentinel].into_iter().chain(&nodes.nodes);
+    let proxies: HashMap<_, _> =
+        servers.map(|server| (server.port(), Peer::intolerant(server.port(), "SETINFO"))).collect();
+    let options = |server: &Server| {
+        let ports: HashMap<_, _> =
+            proxies.iter().map(|(port, proxy)| (*port, proxy.port())).collect();
+        Options::tcp("127.0.0.1", server.port()).dialer(move |address, _| {
+            let Address::Tcp { port, .. } = address else { unreachable!() };
+            TcpStream::connect(("127.0.0.1", ports[port]))
+        })
+    };
+    fn works(source: impl Source) {
+        let mut subscriber = source.subscriber().unwrap();
+        subscriber.subscribe("news").unwrap();
+        source.get().unwrap().publish("news", "hello").unwrap();
+        assert!(matches!(subscriber.recv().unwrap(), Event::Message(_)));
+    }
+    works(Pool::new(options(&server)).unwrap());
+    works(Cluster::new([options(&nodes.nodes[0])]).unwrap());
+    let sentinel = Sentinel::builder([options(&sentinel)], testbed::Sentinels::SERVICE);
+    works(sentinel.server_options(options(&server)).build().unwrap().primary_mux().unwrap());
 }

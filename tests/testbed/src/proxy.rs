@@ -95,6 +95,25 @@ impl Proxy {
 }
 
 impl Peer {
+    /// A proxy that hangs up when a client says `word`.
+    pub fn intolerant(port: u16, word: &'static str) -> Self {
+        Self::new(move |client| {
+            let server = TcpStream::connect(("127.0.0.1", port))?;
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    let _ = io::copy(&mut &server, &mut &client);
+                    client.shutdown(Shutdown::Both)
+                });
+                let mut buffer = vec![0; 64 << 10];
+                while let Ok(count @ 1..) = (&client).read(&mut buffer)
+                    && !String::from_utf8_lossy(&buffer[..count]).contains(word)
+                    && (&server).write_all(&buffer[..count]).is_ok()
+                {}
+                server.shutdown(Shutdown::Both)
+            })
+        })
+    }
+
     /// A long way to a port: it holds bytes back for half of `round_trip` in each direction, and
     /// does not limit their rate.
     pub fn distant(port: u16, round_trip: Duration) -> Self {
