@@ -68,6 +68,12 @@ impl Command {
         self.block_millis != 0
     }
 
+    /// Whether it would hold up the other callers of a shared connection, or be held up by them.
+    #[inline]
+    pub fn needs_own_conn(self) -> bool {
+        self.blocks() || self.spec.stops_script
+    }
+
     pub fn block_time(self) -> Duration {
         match self.block_millis {
             u64::MAX => Duration::MAX,

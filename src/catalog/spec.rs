@@ -18,6 +18,8 @@ pub(crate) struct Spec {
     pub secret: bool,
     /// It runs users' code, which can make up any error.
     pub is_script: bool,
+    /// It stops a script, so a busy server takes it, and it must not wait behind that script.
+    pub stops_script: bool,
     pub keys: Keys,
     pub spread: Spread,
 }

@@ -15,6 +15,7 @@ const WRITE: Spec = Spec {
     read_only: false,
     secret: false,
     is_script: false,
+    stops_script: false,
     keys: Keys::None,
     spread: Spread::No,
 };
@@ -116,7 +117,7 @@ const ROWS: &[(Spec, &str)] = &[
     (WRITE.spread(Spread::EveryPrimary(Merge::First)),
         "SCRIPT LOAD, SCRIPT FLUSH, FUNCTION LOAD, FUNCTION DELETE, FUNCTION FLUSH, FUNCTION RESTORE"),
     (READ.spread(Spread::EveryPrimary(Merge::AllFlags)), "SCRIPT EXISTS"),
-    (WRITE.spread(Spread::EveryPrimary(Merge::AnySuccess)), "SCRIPT KILL, FUNCTION KILL"),
+    (WRITE.stops_script().spread(Spread::EveryPrimary(Merge::AnySuccess)), "SCRIPT KILL, FUNCTION KILL"),
     (READ, "FUNCTION LIST, FUNCTION DUMP, FUNCTION STATS"),
 
     // The server
@@ -150,6 +151,10 @@ impl Spec {
 
     const fn script(self) -> Self {
         Self { is_script: true, keys: COUNTED_SECOND, ..self }
+    }
+
+    const fn stops_script(self) -> Self {
+        Self { stops_script: true, ..self }
     }
 
     const fn secret(self) -> Self {

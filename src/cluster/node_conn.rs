@@ -24,10 +24,9 @@ pub(super) enum Posted {
 }
 
 impl NodeConn {
-    /// A command that blocks would hold up every other caller of a shared connection.
-    pub fn open(node: &Node, blocks: impl FnOnce() -> bool, wait: &Wait) -> Result<Self> {
+    pub fn open(node: &Node, needs_own: impl FnOnce() -> bool, wait: &Wait) -> Result<Self> {
         match &node.mux {
-            Some(mux) if !blocks() => mux.connect(wait).map(|()| Self::Shared(mux.clone())),
+            Some(mux) if !needs_own() => mux.connect(wait).map(|()| Self::Shared(mux.clone())),
             _ => node.pool.get_under(&wait.for_step()).map(Self::Pooled),
         }
     }

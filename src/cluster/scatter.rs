@@ -119,8 +119,9 @@ impl Scatter<'_> {
     fn round(&mut self, batches: Vec<NodeBatch>) -> Result<()> {
         let mut open = Vec::with_capacity(batches.len());
         for sent in batches {
-            let blocks = || sent.parts.iter().any(|&part| self.parts.command(part).blocks());
-            match NodeConn::open(&sent.node, blocks, &self.wait) {
+            let needs_own =
+                || sent.parts.iter().any(|&part| self.parts.command(part).needs_own_conn());
+            match NodeConn::open(&sent.node, needs_own, &self.wait) {
                 Ok(conn) => open.push((sent, conn)),
                 Err(error) => self.interrupted(&sent.node, &sent.parts, error)?,
             }

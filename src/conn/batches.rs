@@ -10,9 +10,10 @@ use crate::wait::{Limits, Wait};
 
 impl Conn {
     pub(super) fn run_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
-        pipeline.batch()?;
+        let batch = pipeline.batch()?;
         self.session.require_paired()?;
         let mut wait = self.start(limits)?;
+        self.admit(batch.commands())?;
         if self.pending() > 0 {
             let block_time = self.session.pending_block_time();
             self.drain_within(&wait)?;
@@ -59,6 +60,7 @@ impl Conn {
     ) -> Result<()> {
         self.stream.require_usable()?;
         wait.remaining()?;
+        self.finish_login(wait)?;
         let posted = self.guarded(wait, |conn| {
             fill(&mut Outbox(conn))?;
             conn.stream.flush()
@@ -112,7 +114,9 @@ impl Outbox<'_> {
 
     #[inline]
     pub fn add(&mut self, batch: &Batch, range: std::ops::Range<usize>) -> Result<()> {
-        for &command in &batch.commands()[range.clone()] {
+        let commands = &batch.commands()[range.clone()];
+        self.0.admit(commands)?;
+        for &command in commands {
             self.0.session.sent(command);
         }
         self.0.allow_read_ahead();

@@ -1,7 +1,8 @@
 //! What is said on a new connection before its first call.
 
 use super::Conn;
-use crate::catalog::Batch;
+use crate::catalog::{Batch, Command};
+use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result, ServerError};
 use crate::options::{Credentials, Options, Protocol};
 use crate::wait::Wait;
@@ -38,7 +39,9 @@ impl Conn {
     /// One round trip. The login goes first: Redis 8.8 does not answer a failed one that follows
     /// another command.
     fn greet(&mut self, credentials: &Credentials, greeting: Greeting, wait: &Wait) -> Result<()> {
-        let mut batch = required_greeting(&self.options, credentials)?;
+        let mut batch = login(self.options.protocol, credentials)?;
+        let logins = batch.len();
+        add_settings(&mut batch, &self.options)?;
         let required = batch.len();
         if greeting == Greeting::WithoutSetinfo {
             batch.push("PING", &())?;
@@ -56,7 +59,9 @@ impl Conn {
                 let Some(refusal) = conn.frame.error(conn.frame.latest()) else { continue };
                 let is_full = refusal.is_full();
                 let refusal = Error::from(without_password(refusal, credentials));
-                if index < required {
+                if (logins..required).contains(&index) && refusal.is_busy() {
+                    conn.unfinished_login = Some(refusal.clone().during(command.spec.name));
+                } else if index < required {
                     return Err(refusal.during(command.spec.name));
                 } else if is_full {
                     return Err(refusal);
@@ -66,26 +71,65 @@ impl Conn {
             Ok(())
         })
     }
+
+    /// Sends again the settings that a busy server has refused, if there are any.
+    #[inline]
+    pub(super) fn finish_login(&mut self, wait: &Wait) -> Result<()> {
+        match self.unfinished_login {
+            Some(_) if self.pending() == 0 => self.send_settings(wait),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn send_settings(&mut self, wait: &Wait) -> Result<()> {
+        let (mut batch, mut frame, mut roots) = <(Batch, Frame, Vec<_>)>::default();
+        add_settings(&mut batch, &self.options)?;
+        let (earlier, altered) = (self.unfinished_login.take(), self.session.altered);
+        let sent = self.exchange(&batch, wait, &mut frame, |root| roots.push(root));
+        (self.unfinished_login, self.session.altered) = (earlier, altered);
+        sent.map_err(Error::before_request)?;
+        match roots.into_iter().find_map(|root| frame.error(root)).map(Error::from) {
+            Some(refusal) if !refusal.is_busy() => return Err(self.fail(refusal).before_request()),
+            refusal => self.unfinished_login = refusal,
+        }
+        Ok(())
+    }
+
+    /// Until its settings are made, a connection is only good for stopping the script.
+    #[inline]
+    pub(super) fn admit(&self, commands: &[Command]) -> Result<()> {
+        match &self.unfinished_login {
+            Some(busy) if !commands.iter().all(|command| command.spec.stops_script) => {
+                Err(busy.clone())
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
-fn required_greeting(options: &Options, credentials: &Credentials) -> Result<Batch> {
+fn login(protocol: Protocol, credentials: &Credentials) -> Result<Batch> {
     let mut greeting = Batch::default();
     let Credentials { username, password } = credentials;
     let user = if username.is_empty() { &b"default"[..] } else { username };
-    match (options.protocol, username.is_empty(), password.is_empty()) {
+    match (protocol, username.is_empty(), password.is_empty()) {
         (Protocol::Resp2, true, true) => None,
         (Protocol::Resp2, true, false) => Some(greeting.push("AUTH", password)?),
         (Protocol::Resp2, false, _) => Some(greeting.push("AUTH", &(user, password))?),
         (Protocol::Resp3, true, true) => Some(greeting.push("HELLO", &3)?),
         (Protocol::Resp3, _, _) => Some(greeting.push("HELLO", &(3, "AUTH", user, password))?),
     };
+    Ok(greeting)
+}
+
+fn add_settings(batch: &mut Batch, options: &Options) -> Result<()> {
     if options.db != 0 {
-        greeting.push("SELECT", &options.db)?;
+        batch.push("SELECT", &options.db)?;
     }
     if let Some(name) = &options.client_name {
-        greeting.push("CLIENT", &("SETNAME", name))?;
+        batch.push("CLIENT", &("SETNAME", name))?;
     }
-    Ok(greeting)
+    Ok(())
 }
 
 /// A proxy may quote the password back. Outside quotes, a short one would match ordinary words.

@@ -59,6 +59,8 @@ pub struct Conn {
     ambient: Option<Limits>,
     /// Given when the server has lost the role that it was dialed for.
     retirement: Option<(Cancel, Option<Watch>)>,
+    /// The refusal of a busy server to set the database or the name, which are still to be set.
+    unfinished_login: Option<Error>,
 }
 
 impl Conn {
@@ -72,6 +74,7 @@ impl Conn {
         let (call, request) = Call::begin(&self.options, name, &args);
         let sent = self.start(&Limits::NONE).and_then(|wait| {
             let request = request?;
+            self.admit(&[request.command])?;
             self.guarded(&wait, |conn| conn.write(&request))
         });
         call.end(self.server(), sent)
@@ -147,10 +150,11 @@ impl Conn {
             self.stream.fail(lost_its_role());
         }
         self.stream.require_usable()?;
-        match &self.ambient {
+        let wait = match &self.ambient {
             None => limits.begin(self.options.timeout),
             Some(ambient) => ambient.and(limits).begin(self.options.timeout),
-        }
+        }?;
+        self.finish_login(&wait).map(|()| wait)
     }
 
     /// Runs `work` on the stream. If it fails, the connection is broken.
@@ -279,6 +283,7 @@ impl Dispatch for Conn {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
         self.session.require_paired()?;
+        self.admit(&[request.command])?;
         let earlier_error = self.guarded(&wait, |conn| {
             conn.write(request)?;
             conn.stream.flush()?;

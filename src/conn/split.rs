@@ -48,6 +48,7 @@ impl Conn {
     /// A stream that takes over the writing.
     fn split_writer(&mut self) -> Result<RespStream> {
         let wait = self.start(&Limits::timeout(Some(self.options.connect_timeout)))?;
+        self.unfinished_login.clone().map_or(Ok(()), Err)?;
         self.guarded(&wait, |conn| conn.stream.flush())?;
         self.stream.split_writer().map_err(|error| error.on(&self.options.address))
     }
@@ -250,6 +251,7 @@ impl Drop for ReceiveHalf {
             id: *id,
             ambient: None,
             retirement: None,
+            unfinished_login: None,
         };
         *lock(&self.shared.left_behind) = Some(conn);
     }

@@ -54,7 +54,7 @@ impl Dispatch for MuxConn {
         let wait = self.start(limits)?;
         request.command.spec.require_shareable()?;
         self.received.clear();
-        if request.command.blocks() {
+        if request.command.needs_own_conn() {
             let (batch, mut frame) = (request.batch()?, mem::take(&mut self.received.frame));
             self.borrow(&wait)?.exchange(&batch, &wait, &mut frame, drop)?;
             self.received.frame = frame;
@@ -68,7 +68,8 @@ impl Dispatch for MuxConn {
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
         let (batch, wait) = (pipeline.shareable_batch(true)?, self.start(limits)?);
-        if !pipeline.is_atomic() && batch.commands().iter().any(|command| command.blocks()) {
+        if !pipeline.is_atomic() && batch.commands().iter().any(|command| command.needs_own_conn())
+        {
             return self.borrow(&wait)?.finish_pipeline(pipeline, &wait);
         }
         let may_multi = &self.mux.0.may_multi;

@@ -1,11 +1,14 @@
 //! The present shared connection, and the dial of the next.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::shared_conn::SharedConn;
 use crate::error::{Error, Result};
 use crate::pool::{Pool, PoolStats};
 use crate::wait::{Cancel, Cooldown, Limits, SingleFlight, Wait, lock};
+
+const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Dropping it ends a dial that is under way.
 pub(super) struct Dialer {
@@ -91,6 +94,10 @@ fn dial(pool: &Pool, state: &Mutex<State>) -> Result<()> {
     let count = |failure: Option<&Error>| lock(state).stats.count_dial(failure.is_some());
     let dialed = (pool.connect(&Limits::cancel(&generation), count))
         .and_then(|conn| SharedConn::new(conn, demotions, None));
+    if dialed.as_ref().is_err_and(Error::is_busy) {
+        // The pool has seen a dial that worked, so it won't hold the next one back.
+        let _ = Limits::cancel(&generation).for_pause().sleep(BUSY_PAUSE);
+    }
     let mut state = lock(state);
     if !generation.is_cancelled() {
         state.last_failure = dialed.as_ref().err().cloned();

@@ -87,15 +87,16 @@ impl Mux {
     }
 
     fn get_under(&self, limits: &Limits) -> Result<MuxConn> {
-        if self.0.dialer.present().is_none() {
-            self.connect(&limits.start(None))?;
+        match self.connect(&limits.start(None)) {
+            // A busy server can still be told to stop its script, through the pool.
+            Err(error) if !error.is_busy() => Err(error),
+            _ => Ok(MuxConn::new(self.clone())),
         }
-        Ok(MuxConn::new(self.clone()))
     }
 
     /// Dials the shared connection now, and `min_idle` connections for the pool behind it.
     pub fn warm(&self) -> Result<()> {
-        self.get()?;
+        self.connect(&Wait::at_most(None))?;
         self.pool().fill_to_min_idle()
     }
 

@@ -37,8 +37,13 @@ impl RoleConnector {
 
     fn dial_server(&self, address: &Address, limits: &Limits) -> Result<Conn> {
         let mut conn = Arc::new(self.options.moved_to(address.clone())).dial(limits)?;
-        let role: String = AnyClient::new(&mut conn, limits)
-            .call_with("ROLE", (), |reply| reply.into_elements()?.convert())?;
+        let asked = AnyClient::new(&mut conn, limits)
+            .call_with("ROLE", (), |reply| reply.into_elements()?.convert());
+        let role: String = match asked {
+            // It can only be told to stop its script. If it is no primary, a write will show that.
+            Err(error) if error.is_busy() && self.role == Role::Primary => return Ok(conn),
+            role => role?,
+        };
         if role != if self.role == Role::Primary { "master" } else { "slave" } {
             self.sentinels.rotate();
             let why =

@@ -65,3 +65,66 @@ fn the_read_only_form_only_reads() {
         fails(Script::new(COUNT).call_ro::<i64>(&mut conn, "n", 1), ErrorKind::Server);
     });
 }
+
+const IMPATIENT: &str = "lua-time-limit 10\n";
+
+fn wait_until_busy(server: &Server) {
+    wait_until("the server is busy", || server.try_cli(&["GET", "key"]).is_err());
+}
+
+/// Runs an endless script through `running`, and stops it through `stopping`.
+fn stop_script(server: &Server, running: &impl Source, stopping: &impl Source) {
+    std::thread::scope(|threads| {
+        let endless = threads.spawn(|| running.get()?.eval::<()>("while true do end", "key", ()));
+        wait_until_busy(server);
+        promptly(|| stopping.get().unwrap().script_kill()).unwrap();
+        says(&endless.join().unwrap().unwrap_err(), "killed");
+    });
+    stopping.get().unwrap().incr("key").unwrap();
+}
+
+#[test]
+fn a_script_is_stopped_over_a_new_connection_of_any_source() {
+    both_with(IMPATIENT, |redis| {
+        let (server, options) = (&redis.server, redis.options().db(3));
+        let (mux, sentinel) = (Mux::new(&options).unwrap(), testbed::Sentinels::lone(server, 1));
+        let sentinel = Sentinel::builder([sentinel.url()], testbed::Sentinels::SERVICE);
+        stop_script(server, &mux, &mux);
+        stop_script(server, &mux, &Pool::new(&options).unwrap());
+        stop_script(server, &mux, &Mux::new(&options).unwrap());
+        stop_script(
+            server,
+            &mux,
+            &sentinel.server_options(&options).build().unwrap().primary().unwrap(),
+        );
+        assert_eq!(mux.get().unwrap().get("key").unwrap(), Some(4));
+    });
+
+    let servers = testbed::Cluster::with(false, None, IMPATIENT);
+    let cluster = |multiplexed| {
+        let seeds = servers
+            .urls()
+            .into_iter()
+            .map(|url| url.parse::<Options>().unwrap().client_name(TESTED));
+        Cluster::builder(seeds).multiplexed(multiplexed).build().unwrap()
+    };
+    let (shared, node) = (cluster(true), &servers.nodes[servers.owner(servers.slot("key"))]);
+    stop_script(node, &shared, &shared);
+    stop_script(node, &shared, &cluster(false));
+}
+
+#[test]
+fn a_connection_to_a_busy_server_runs_nothing_before_its_database_is_set() {
+    both_with(IMPATIENT, |redis| {
+        let mut running = redis.conn();
+        running.send("EVAL", ("while true do end", 0)).and(running.flush()).unwrap();
+        wait_until_busy(&redis.server);
+        let mut conn = redial::dial(redis.options().db(3)).unwrap();
+        assert!(refused(conn.incr("key"), "BUSY").is_transient());
+        conn.script_kill().unwrap();
+        running.receive::<()>().unwrap_err();
+        conn.incr("key").unwrap();
+        assert!(redis.server.info("db3").is_some() && redis.server.info("db0").is_none());
+        assert_eq!(redis.server.clients(TESTED).len(), 2);
+    });
+}
