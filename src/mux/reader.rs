@@ -8,7 +8,7 @@ use super::pending::CallId;
 use super::shared_conn::{Core, State, retired};
 use crate::codec::{Pushes, RawReplies};
 use crate::conn::{RespStream, unasked_reply};
-use crate::error::Result;
+use crate::error::{Result, Unfit};
 use crate::wait::{Wait, lock};
 
 pub(super) struct Reader {
@@ -111,9 +111,8 @@ impl Core {
             }
             if is_whole {
                 roots.push(frame.latest());
-                let is_demoted =
-                    frame.error(frame.latest()).is_some_and(|error| error.is_demotion());
-                if is_demoted && self.demotions.has_passed() {
+                let unfit = frame.error(frame.latest()).and_then(|error| error.unfitness());
+                if unfit == Some(Unfit::Replica) && self.demotions.count() == 0 {
                     self.retire(&mut lock(&self.state), retired("the server has become a replica"));
                 }
                 if roots.len() >= reader.due {

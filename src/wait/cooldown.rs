@@ -7,18 +7,16 @@ use super::lock;
 
 const LENGTH: Duration = Duration::from_secs(1);
 
-/// Allows something once a second.
+/// Counts events, and starts again a second after the first.
 #[derive(Default)]
-pub(crate) struct Cooldown(Mutex<Option<Instant>>);
+pub(crate) struct Cooldown(Mutex<Option<(Instant, u32)>>);
 
 impl Cooldown {
-    /// If it has, the next one begins.
-    pub fn has_passed(&self) -> bool {
-        let mut began = lock(&self.0);
-        let has_passed = began.is_none_or(|began| began.elapsed() >= LENGTH);
-        if has_passed {
-            *began = Some(Instant::now());
-        }
-        has_passed
+    /// Counts one, and tells how many came before it in this second.
+    pub fn count(&self) -> u32 {
+        let mut second = lock(&self.0);
+        second.take_if(|(began, _)| began.elapsed() >= LENGTH);
+        let (_, events) = second.get_or_insert_with(|| (Instant::now(), 0));
+        std::mem::replace(events, events.saturating_add(1))
     }
 }

@@ -252,6 +252,32 @@ fn a_connection_that_answered_readonly_is_not_reused() {
 }
 
 #[test]
+fn the_first_readonly_retires_every_connection_and_later_ones_make_few_dials() {
+    both(|redis| {
+        let (successor, nowhere) = (Server::start(), Port::reserve());
+        let port = Arc::new(AtomicUsize::new(redis.server.port().into()));
+        let resolved = port.clone();
+        let options = redis.options().dialer(move |_, _| {
+            std::net::TcpStream::connect(("127.0.0.1", resolved.load(Ordering::SeqCst) as u16))
+        });
+        let pool = Pool::builder(options).max_active(40).min_idle(40).build().unwrap();
+        pool.warm().unwrap();
+        port.store(successor.port().into(), Ordering::SeqCst);
+        redis.cli(&format!("REPLICAOF 127.0.0.1 {}", nowhere.number()));
+        refused(pool.get().unwrap().incr("n"), "READONLY");
+        [(); 40]
+            .map(|()| pool.get().unwrap())
+            .iter_mut()
+            .for_each(|conn| _ = conn.incr("n").unwrap());
+
+        successor.cli(&["REPLICAOF", "127.0.0.1", &nowhere.number().to_string()]);
+        let (began, before) = (std::time::Instant::now(), pool.stats().dials);
+        (0..2000).for_each(|_| _ = refused(pool.get().unwrap().incr("n"), "READONLY"));
+        assert!(pool.stats().dials - before <= 8 * (began.elapsed().as_secs() + 2));
+    });
+}
+
+#[test]
 fn one_silent_test_condemns_the_connections_that_were_idle_longer() {
     both(|redis| {
         let silent = |conn: &mut Conn, _| {
