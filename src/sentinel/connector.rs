@@ -29,10 +29,12 @@ impl RoleConnector {
         if self.role == Role::Primary {
             return self.dial_server(&term.primary, &wait.for_step());
         }
-        wait.in_turn(&term.replicas, |replica, limits| self.dial_server(replica, limits).map(Some))?
-            .ok_or_else(|| {
-                Error::new(ErrorKind::Unavailable, "the sentinels know no replica that is up")
-            })
+        wait.in_turn(&term.replicas.clone()?, |replica, limits| {
+            self.dial_server(replica, limits).map(Some)
+        })?
+        .ok_or_else(|| {
+            Error::new(ErrorKind::Unavailable, "the sentinels know no replica that is up")
+        })
     }
 
     fn dial_server(&self, address: &Address, limits: &Limits) -> Result<Conn> {

@@ -20,7 +20,8 @@ const OVERRULED_AFTER: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(super) struct Term {
     pub primary: Address,
-    pub replicas: Vec<Address>,
+    /// An error if the sentinels' user may not ask for them.
+    pub replicas: Result<Vec<Address>>,
     /// Given when another server has become the primary.
     pub ended: Cancel,
 }
@@ -53,7 +54,7 @@ pub(super) enum Standing {
 struct Report {
     epoch: u64,
     primary: Address,
-    replicas: Vec<Address>,
+    replicas: Result<Vec<Address>>,
 }
 
 /// A server or another sentinel, as a sentinel lists it.
@@ -167,7 +168,7 @@ impl Sentinels {
         let Some(term) = state.term.take_if(|term| term.primary == old && primary != old) else {
             return;
         };
-        state.term = Some(Term { primary, replicas: Vec::new(), ended: Cancel::new() });
+        state.term = Some(Term { primary, replicas: Ok(Vec::new()), ended: Cancel::new() });
         drop(state);
         term.ended.cancel();
     }
@@ -207,20 +208,23 @@ impl Sentinels {
             pipeline.call::<(String, u16)>("SENTINEL", ("GET-MASTER-ADDR-BY-NAME", &self.service));
         let replicas = pipeline.call::<Vec<Instance>>("SENTINEL", ("REPLICAS", &self.service));
         let others = pipeline.call::<Vec<Instance>>("SENTINEL", ("SENTINELS", &self.service));
-        let replies = AnyClient::new(&mut conn, limits).run(&pipeline)?;
+        let replies = AnyClient::new(&mut conn, limits).run(pipeline.allow_errors())?;
+        let refused = |error: Error| error.during("SENTINEL").on(&sentinel.address);
+        let epoch = replies.get(service).map_err(refused)?.epoch.unwrap_or(0);
+        let (host, port) = replies.get(primary).map_err(refused)?;
 
+        // The primary can be found without the rest, which an ACL may deny.
         let address = |instance: &Instance| self.addresses.apply(&instance.host, instance.port);
-        self.learn(sentinel, replies.get(others)?.iter().map(address).collect());
-        let (host, port) = replies.get(primary)?;
-        let mut replicas = replies.get(replicas)?;
-        replicas.retain(|replica| replica.is_up);
-        fastrand::shuffle(&mut replicas);
-        replicas.sort_by_key(|replica| !replica.is_linked);
-        Ok(Report {
-            epoch: replies.get(service)?.epoch.unwrap_or(0),
-            primary: self.addresses.apply(&host, port),
-            replicas: replicas.iter().map(address).collect(),
-        })
+        if let Ok(others) = replies.get(others) {
+            self.learn(sentinel, others.iter().map(address).collect());
+        }
+        let replicas = replies.get(replicas).map_err(refused).map(|mut replicas| {
+            replicas.retain(|replica| replica.is_up);
+            fastrand::shuffle(&mut replicas);
+            replicas.sort_by_key(|replica| !replica.is_linked);
+            replicas.iter().map(address).collect()
+        });
+        Ok(Report { epoch, primary: self.addresses.apply(&host, port), replicas })
     }
 
     /// Keeps the seeds, the teacher, and the sentinels that it knows, which are dialed as it is.

@@ -97,3 +97,15 @@ fn sentinels_that_are_set_up_afresh_are_believed_in_the_end() {
         pool.get().and_then(|conn| port(&mut conn.detach())).ok() == Some(new.port())
     });
 }
+
+#[test]
+fn the_primary_is_found_by_a_user_who_may_ask_for_nothing_else() {
+    let server = Server::start();
+    let sentinel = Sentinels::lone(&server, 1);
+    let allowed = ["+sentinel|master", "+sentinel|get-master-addr-by-name"];
+    sentinel.cli(&[&["ACL", "SETUSER", "ada", "on", ">secret"], &allowed[..]].concat());
+    let seed = Options::tcp("127.0.0.1", sentinel.port()).username("ada").password("secret");
+    let sentinel = Sentinel::new([seed], SERVICE).unwrap();
+    assert_eq!(port(&mut sentinel.primary().unwrap().get().unwrap()).unwrap(), server.port());
+    refused(sentinel.replica().unwrap().get(), "NOPERM");
+}

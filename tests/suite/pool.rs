@@ -271,7 +271,7 @@ fn the_first_readonly_retires_every_connection_and_later_ones_make_few_dials() {
             .for_each(|conn| _ = conn.incr("n").unwrap());
 
         successor.cli(&["REPLICAOF", "127.0.0.1", &nowhere.number().to_string()]);
-        let (began, before) = (std::time::Instant::now(), pool.stats().dials);
+        let (began, before) = (Instant::now(), pool.stats().dials);
         (0..2000).for_each(|_| _ = refused(pool.get().unwrap().incr("n"), "READONLY"));
         assert!(pool.stats().dials - before <= 8 * (began.elapsed().as_secs() + 2));
     });
