@@ -3,6 +3,7 @@
 mod batches;
 mod dial;
 mod login;
+mod replica;
 mod reuse;
 mod session;
 mod split;

@@ -1,15 +1,20 @@
 //! Dialing whichever server has a role.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use super::listener::Listener;
 use super::sentinels::{Sentinels, Term};
 use crate::address::Address;
-use crate::client::{AnyClient, Client};
+use crate::client::{AnyClient, Client, Dispatch};
 use crate::conn::{Conn, Connector};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Unfit};
 use crate::options::Options;
-use crate::wait::{Limits, Wait};
+use crate::wait::{Limits, Wait, lock};
+
+/// How long other replicas are preferred to one that has refused to serve.
+const AVOIDED_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -22,6 +27,8 @@ pub(super) struct RoleConnector {
     pub sentinels: Arc<Sentinels>,
     pub options: Options,
     pub listener: Listener,
+    /// When each replica was last found unable to serve.
+    pub failures: Mutex<HashMap<Address, Instant>>,
 }
 
 impl RoleConnector {
@@ -29,12 +36,14 @@ impl RoleConnector {
         if self.role == Role::Primary {
             return self.dial_server(&term.primary, &wait.for_step());
         }
-        wait.in_turn(&term.replicas.clone()?, |replica, limits| {
-            self.dial_server(replica, limits).map(Some)
-        })?
-        .ok_or_else(|| {
-            Error::new(ErrorKind::Unavailable, "the sentinels know no replica that is up")
-        })
+        let (mut replicas, mut failures) = (term.replicas.clone()?, lock(&self.failures));
+        failures.retain(|_, at| at.elapsed() < AVOIDED_FOR);
+        replicas.sort_by_key(|replica| failures.get(replica).copied());
+        drop(failures);
+        wait.in_turn(&replicas, |replica, limits| self.dial_server(replica, limits).map(Some))?
+            .ok_or_else(|| {
+                Error::new(ErrorKind::Unavailable, "the sentinels know no replica that is up")
+            })
     }
 
     fn dial_server(&self, address: &Address, limits: &Limits) -> Result<Conn> {
@@ -51,6 +60,8 @@ impl RoleConnector {
             let why =
                 format!("the server's role is `{role:.16}`, which the sentinels have yet to learn");
             return Err(Error::new(ErrorKind::Unavailable, why).on(address));
+        } else if self.role == Role::Replica {
+            conn.require_synced(limits)?;
         }
         Ok(conn)
     }
@@ -77,6 +88,17 @@ impl Connector for RoleConnector {
 
     fn options(&self) -> &Options {
         &self.options
+    }
+
+    fn may_do_better(&self, conn: &Conn, unfit: Unfit) -> bool {
+        match (self.role, unfit) {
+            (Role::Primary, Unfit::Replica) => true,
+            (Role::Replica, Unfit::NoData) => {
+                lock(&self.failures).insert(conn.options().address().clone(), Instant::now());
+                true
+            }
+            _ => false,
+        }
     }
 
     fn close(&self) {

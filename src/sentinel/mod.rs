@@ -87,6 +87,7 @@ impl Sentinel {
             sentinels: self.sentinels.clone(),
             options: self.options.clone(),
             listener,
+            failures: Default::default(),
         };
         Ok(Pool::with_connector(Arc::new(connector), self.pool.clone()))
     }

@@ -109,3 +109,54 @@ fn the_primary_is_found_by_a_user_who_may_ask_for_nothing_else() {
     assert_eq!(port(&mut sentinel.primary().unwrap().get().unwrap()).unwrap(), server.port());
     refused(sentinel.replica().unwrap().get(), "NOPERM");
 }
+
+/// A primary with a key, two replicas that have it, and a sentinel that knows them.
+fn with_two_replicas() -> (Server, [Server; 2], Server) {
+    let primary = Server::start();
+    primary.cli(&["SET", "key", "7"]);
+    let replicas =
+        [(); 2].map(|()| Server::with(&format!("replicaof 127.0.0.1 {}\n", primary.port())));
+    let has_it =
+        |replica: &Server| replica.try_cli(&["GET", "key"]).is_ok_and(|value| value == "7");
+    wait_until("the replicas have the key", || replicas.iter().all(has_it));
+    let sentinel = Sentinels::lone(&primary, 1);
+    wait_until("the sentinel knows them", || {
+        sentinel.cli(&["SENTINEL", "REPLICAS", SERVICE]).matches("master-link-status\nok").count()
+            == 2
+    });
+    (primary, replicas, sentinel)
+}
+
+#[test]
+fn a_replica_that_has_lost_its_link_is_read_and_one_that_never_synced_is_not() {
+    let (primary, replicas, sentinel) = with_two_replicas();
+    let pool = Sentinel::new([sentinel.url()], SERVICE).unwrap().replica().unwrap();
+    primary.refuse_replicas(true);
+    replicas[0].restart_empty();
+    wait_until("the sentinel sees it again", || {
+        !sentinel.cli(&["SENTINEL", "REPLICAS", SERVICE]).contains("disconnected")
+    });
+    for _ in 0..20 {
+        assert_eq!(pool.get().unwrap().detach().get("key").unwrap(), Some(7));
+    }
+    replicas[1].kill();
+    assert!(pool.get().unwrap_err().is_transient());
+}
+
+#[test]
+fn a_replica_that_refuses_to_serve_fails_one_call_and_is_avoided() {
+    let (primary, replicas, sentinel) = with_two_replicas();
+    let sentinel = Sentinel::builder([sentinel.url()], SERVICE).min_idle(8).build().unwrap();
+    let pool = sentinel.replica().unwrap();
+    pool.warm().unwrap();
+    let next = port(&mut pool.get().unwrap()).unwrap();
+    let refusing = replicas.iter().find(|replica| replica.port() == next).unwrap();
+    refusing.cli(&["CONFIG", "SET", "replica-serve-stale-data", "no"]);
+    primary.refuse_replicas(true);
+    wait_until("its link is down", || refusing.try_cli(&["GET", "key"]).is_err());
+
+    refused(pool.get().unwrap().get::<i64>("key"), "MASTERDOWN");
+    for mut conn in [(); 8].map(|()| pool.get().unwrap()) {
+        assert_eq!(conn.get("key").unwrap(), Some(7));
+    }
+}

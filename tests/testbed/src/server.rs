@@ -169,6 +169,20 @@ impl Server {
         *self.process.lock().unwrap() = Some(process);
     }
 
+    /// Has replicas fail to connect, or lets them again. Those that are connected lose their link.
+    pub fn refuse_replicas(&self, refuse: bool) {
+        let rules = if refuse { ["-psync", "-sync"] } else { ["+psync", "+sync"] };
+        self.cli(&[&["ACL", "SETUSER", "default"], &rules[..]].concat());
+        self.cli(&["CLIENT", "KILL", "TYPE", "replica"]);
+    }
+
+    /// Starts again without the data that it has saved.
+    pub fn restart_empty(&self) {
+        self.kill();
+        let _ = fs::remove_file(self.file("dump.rdb"));
+        self.restart();
+    }
+
     /// Stops the process, which keeps its sockets open and answers nothing.
     pub fn freeze(&self) {
         self.signal("STOP");
