@@ -259,7 +259,7 @@ impl Conn {
     }
 
     #[inline]
-    fn is_retired(&self) -> bool {
+    pub(crate) fn is_retired(&self) -> bool {
         self.retirement.as_ref().is_some_and(|(signal, _)| signal.is_cancelled())
     }
 

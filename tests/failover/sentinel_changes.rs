@@ -110,3 +110,20 @@ fn a_call_that_is_cut_off_is_not_sent_again_and_the_listener_ends_with_its_sourc
     drop((conn, source));
     wait_until("none listens", || listeners(&group) == 0);
 }
+
+#[test]
+fn a_failover_during_on_connect_is_followed_by_another_dial() {
+    let group = Arc::new(Sentinels::start());
+    let (operator, is_first) = (group.clone(), AtomicBool::new(true));
+    let on_connect = move |conn: &mut Conn| {
+        if is_first.swap(false, Ordering::SeqCst) {
+            operator.fail_over(0);
+            wait_until("the connection is cut", || conn.ping().is_err());
+        }
+        conn.ping()
+    };
+    let sentinel = Sentinel::builder(group.urls(), SERVICE).on_connect(on_connect);
+    let options = Options::tcp("ignored", 1).connect_timeout(PATIENCE);
+    let source = primary(&sentinel.server_options(options).build().unwrap());
+    assert_eq!(port(&mut source.get().unwrap()).unwrap(), group.servers[1].port());
+}
