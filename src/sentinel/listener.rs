@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::sentinels::{Sentinels, Standing};
 use crate::address::Address;
@@ -63,8 +63,10 @@ impl Watcher {
     fn keep_listening(&self) {
         let mut failures: u32 = 0;
         while !self.stop.is_cancelled() {
-            let _ = self.listen();
-            failures = failures.saturating_add(1);
+            let (began, _) = (Instant::now(), self.listen());
+            // After a good while of listening, this is a new failure and not one more in a row.
+            failures =
+                if began.elapsed() > BACKOFF.longest { 1 } else { failures.saturating_add(1) };
             let _ = Limits::cancel(&self.stop).for_pause().sleep(BACKOFF.after(failures));
             let _ = self.sentinels.ask(&self.wait(&Limits::NONE));
         }
