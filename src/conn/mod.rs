@@ -263,6 +263,10 @@ impl Conn {
         self.retirement.as_ref().is_some_and(|(signal, _)| signal.is_cancelled())
     }
 
+    pub(crate) fn shared_options(&self) -> Arc<Options> {
+        self.options.clone()
+    }
+
     pub(crate) fn retirement(&self) -> Option<Cancel> {
         self.retirement.as_ref().map(|(signal, _)| signal.clone())
     }

@@ -1,11 +1,13 @@
 //! One thread's handle on a `Mux`, which picks the shared connection or the pool for each call.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::{fmt, mem};
 
 use super::Mux;
 use super::mailbox::Exchange;
+use crate::address::Address;
 use crate::catalog::Request;
 use crate::client::{Client, Dispatch, Exclusive, MultiProbe, Pipeline, Replies};
 use crate::codec::{ArgList, Frame, RawReplies};
@@ -24,19 +26,36 @@ thread_local! {
 pub struct MuxConn {
     mux: Mux,
     received: RawReplies,
+    /// Those of the latest call's connection, if the source's own only name a service.
+    answered: Option<Arc<Options>>,
 }
 
 impl MuxConn {
     pub(super) fn new(mux: Mux) -> Self {
-        Self { mux, received: SPARE.try_with(Cell::take).unwrap_or_default() }
+        Self { mux, received: SPARE.try_with(Cell::take).unwrap_or_default(), answered: None }
     }
 
-    fn start(&self, limits: &Limits) -> Result<Wait> {
+    fn start(&mut self, limits: &Limits) -> Result<Wait> {
+        self.answered = None;
         limits.begin(self.options().timeout)
     }
 
-    fn borrow(&self, wait: &Wait) -> Result<PooledConn> {
-        self.mux.pool().get_under(&wait.for_step())
+    fn borrow(&mut self, wait: &Wait) -> Result<PooledConn> {
+        let conn = self.mux.pool().get_under(&wait.for_step())?;
+        self.answered = Some(conn.shared_options());
+        Ok(conn)
+    }
+
+    /// Submits a call and waits for its replies.
+    fn exchange(&mut self, exchange: &Exchange, wait: &Wait) -> Result<()> {
+        if exchange.commands == 0 {
+            return Ok(());
+        }
+        let is_service = self.options().address().is_service();
+        self.mux.on_live_conn(wait, |conn| {
+            self.answered = is_service.then(|| conn.options.clone());
+            conn.submit(exchange, wait)?.finish(wait)
+        })
     }
 }
 
@@ -60,7 +79,7 @@ impl Dispatch for MuxConn {
             self.received.frame = frame;
         } else {
             let exchange = Exchange::new(|buffer| request.append_to(buffer).map(|()| 1))?;
-            self.mux.run(&exchange, &wait)?;
+            self.exchange(&exchange, &wait)?;
             exchange.swap_replies(&mut self.received);
         }
         Ok(&mut self.received.frame)
@@ -72,8 +91,7 @@ impl Dispatch for MuxConn {
         {
             return self.borrow(&wait)?.finish_pipeline(pipeline, &wait);
         }
-        let may_multi = &self.mux.0.may_multi;
-        let probe = match may_multi.load(Ordering::Relaxed) {
+        let probe = match self.mux.0.may_multi.load(Ordering::Relaxed) {
             true => MultiProbe::NotNeeded,
             false => MultiProbe::EmptyTransaction,
         };
@@ -83,10 +101,11 @@ impl Dispatch for MuxConn {
                 batches.iter().for_each(|batch| buffer.extend_from_slice(batch.bytes()));
                 Ok(batches.iter().map(|batch| batch.len()).sum())
             })?;
-            self.mux.run(&exchange, &wait)?;
+            self.exchange(&exchange, &wait)?;
             exchange.swap_replies(replies);
             if pipeline.is_atomic() {
-                may_multi.store(replies.frame.error(replies.roots[0]).is_none(), Ordering::Relaxed);
+                let may_multi = replies.frame.error(replies.roots[0]).is_none();
+                self.mux.0.may_multi.store(may_multi, Ordering::Relaxed);
             }
             Ok(())
         })
@@ -98,12 +117,18 @@ impl Dispatch for MuxConn {
         limits: &Limits,
         work: Exclusive<'_>,
     ) -> Result<()> {
-        work(&mut self.borrow(&self.start(limits)?)?, limits)
+        let wait = self.start(limits)?;
+        work(&mut self.borrow(&wait)?, limits)
     }
 
     #[inline]
     fn options(&self) -> &Options {
         self.mux.options()
+    }
+
+    #[inline]
+    fn server(&self) -> Option<&Address> {
+        Some(self.answered.as_deref().unwrap_or(self.options()).address())
     }
 }
 

@@ -142,19 +142,11 @@ impl Mux {
         self.on_live_conn(wait, |conn| conn.submit(exchange, wait))
     }
 
-    /// Submits a call and waits for its replies.
-    fn run(&self, exchange: &Exchange, wait: &Wait) -> Result<()> {
-        if exchange.commands == 0 {
-            return Ok(());
-        }
-        self.on_live_conn(wait, |conn| conn.submit(exchange, wait)?.finish(wait))
-    }
-
     /// Moves a call to the next connection if one ends before the call has left.
     fn on_live_conn<T>(
         &self,
         wait: &Wait,
-        call: impl Fn(Arc<SharedConn>) -> Result<T>,
+        mut call: impl FnMut(Arc<SharedConn>) -> Result<T>,
     ) -> Result<T> {
         let mut broken = 0;
         loop {

@@ -15,9 +15,9 @@ use super::push_sink::PushSink;
 use super::reader::Reader;
 use super::submitted::Submitted;
 use super::writer::Writer;
-use crate::client::Dispatch;
 use crate::conn::{Conn, lost_its_role};
 use crate::error::{Error, ErrorKind, Result};
+use crate::options::Options;
 use crate::wait::{Cancel, Cooldown, Limits, Wait, Waker, Watch, lock};
 
 /// A caller's short timeout says little about the server, so its silence must last this long.
@@ -26,6 +26,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 /// Dropping it closes the connection and ends its threads.
 pub(crate) struct SharedConn {
     pub(super) core: Arc<Core>,
+    /// Those that it was dialed with, which name its server.
+    pub options: Arc<Options>,
     _failover: Option<Watch>,
 }
 
@@ -64,7 +66,8 @@ impl SharedConn {
         demotions: Arc<Cooldown>,
         sink: Option<Arc<dyn PushSink>>,
     ) -> Result<Self> {
-        let (timeout, failover) = (conn.options().timeout, conn.retirement());
+        let (options, failover) = (conn.shared_options(), conn.retirement());
+        let timeout = options.timeout;
         let (mut reading, writing) = conn.into_halves()?;
         let interrupter = reading.interrupter();
         if sink.is_some() {
@@ -96,7 +99,7 @@ impl SharedConn {
             cut_off();
         }
         core.release(lock(&core.state));
-        Ok(Self { core, _failover })
+        Ok(Self { core, options, _failover })
     }
 
     pub fn is_retired(&self) -> bool {

@@ -105,7 +105,8 @@ fn a_call_that_is_cut_off_is_not_sent_again_and_the_listener_ends_with_its_sourc
     let mut conn = source.get().unwrap();
     wait_until("it listens", || listeners(&group) == 1);
     group.servers[0].freeze();
-    assert!(fails(conn.incr("n"), ErrorKind::Closed).outcome_unknown());
+    let cut_off = fails(conn.incr("n"), ErrorKind::Closed);
+    assert!(cut_off.outcome_unknown() && cut_off.address() == Some(&address(&group.servers[0])));
     assert_eq!(source.get().unwrap().incr("n").unwrap(), 1);
     drop((conn, source));
     wait_until("none listens", || listeners(&group) == 0);
