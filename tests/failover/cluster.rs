@@ -312,6 +312,14 @@ fn endless_redirects_and_refusals_are_bounded() {
 }
 
 #[test]
+fn a_script_waits_for_a_slot_that_is_being_trimmed() {
+    let trimming = lone_node(|_| "-TRYAGAIN Slot is being trimmed\r\n".into());
+    let mut conn = client([scripted(&trimming)]).unwrap().get().unwrap();
+    let error = fails(conn.with_timeout(BRIEF * 6).eval::<()>("return 1", "n", ()), ErrorKind::Timeout);
+    says(&error, "being trimmed");
+}
+
+#[test]
 fn a_transactions_own_error_is_not_taken_for_the_nodes() {
     on_a_cluster(|_, cluster| {
         let mut runs = 0;
