@@ -103,11 +103,14 @@ impl Cluster {
             None => find(self.present_slot_map()?),
             known => known,
         };
-        node.ok_or_else(|| {
+        let node = node.ok_or_else(|| {
             Error::new(ErrorKind::Unavailable, "the cluster has no such node").on(address)
-        })?
-        .pool
-        .get()
+        })?;
+        match node.conns_as(node.is_replica()).pool.get() {
+            // A replica that is unfit to be read can still be looked at.
+            Err(error) if error.kind() == ErrorKind::Unavailable => node.conns.pool.get(),
+            conn => conn,
+        }
     }
 
     /// Asks the cluster for its primaries that have slots.
@@ -145,7 +148,7 @@ impl Cluster {
 
     /// The counts of each node's pool.
     pub fn stats(&self) -> BTreeMap<Address, PoolStats> {
-        self.0.all().iter().map(|node| (node.address().clone(), node.pool.stats())).collect()
+        self.0.all().iter().map(|node| (node.address().clone(), node.stats())).collect()
     }
 
     /// The sum of those counts, and of the shared connections' if it is multiplexed. What a node
@@ -179,10 +182,10 @@ impl Route for Cluster {
     fn dial(&self, node: &pubsub::Node, limits: &Limits) -> Result<Conn> {
         let wait = limits.start(Some(self.0.options.connect_timeout));
         match node {
-            None => self.0.ask_any(&wait, |node, limits| node.pool.dial_apart(limits)),
+            None => self.0.ask_any(&wait, |node, limits| node.conns.pool.dial_apart(limits)),
             Some(address) => {
                 let node = self.0.node(address.clone());
-                node.pool.dial_apart(limits).inspect_err(|_| node.set_suspect(true))
+                node.conns.pool.dial_apart(limits).inspect_err(|_| node.set_suspect(true))
             }
         }
     }

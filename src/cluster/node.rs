@@ -1,5 +1,7 @@
 //! One server of a cluster.
 
+use std::iter;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -24,43 +26,89 @@ pub(super) struct Settings {
 }
 
 pub(super) struct Node {
-    pub pool: Pool,
-    /// The shared connection, if the client is multiplexed. It has `pool` behind it.
-    pub mux: Option<Mux>,
+    pub conns: Conns,
+    /// Those that have said `READONLY`. They are kept apart, as on a primary that has become a
+    /// replica they would run the reads of a pipeline, or a script, in place of redirecting it.
+    replica_conns: Option<Conns>,
+    is_replica: AtomicBool,
     /// When the latest contact with it failed, if it did.
     failed_at: Mutex<Option<Instant>>,
 }
 
+/// Connections to a node that are all alike.
+pub(super) struct Conns {
+    pub pool: Pool,
+    /// The shared one, if the client is multiplexed. It has `pool` behind it.
+    pub mux: Option<Mux>,
+}
+
 impl Node {
     pub fn new(options: Options, settings: &Settings) -> Self {
-        let reads_from_replicas = settings.reads_from_replicas;
-        let connector = NodeConnector { options: Arc::new(options), reads_from_replicas };
-        let pool = Pool::with_connector(Arc::new(connector), settings.pool.clone());
-        let mux = settings.is_multiplexed.then(|| Mux::over(pool.clone()));
-        Self { pool, mux, failed_at: Mutex::new(None) }
+        let options = Arc::new(options);
+        let conns = |reads_replica| {
+            let connector = NodeConnector { options: options.clone(), reads_replica };
+            let pool = Pool::with_connector(Arc::new(connector), settings.pool.clone());
+            Conns { mux: settings.is_multiplexed.then(|| Mux::over(pool.clone())), pool }
+        };
+        Self {
+            conns: conns(false),
+            replica_conns: settings.reads_from_replicas.then(|| conns(true)),
+            is_replica: false.into(),
+            failed_at: Mutex::new(None),
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        self.conns.pool.options().address()
+    }
+
+    /// The connections for reading from it as a replica, or else the ordinary ones.
+    pub fn conns_as(&self, is_replica: bool) -> &Conns {
+        self.replica_conns.as_ref().filter(|_| is_replica).unwrap_or(&self.conns)
+    }
+
+    pub fn is_replica(&self) -> bool {
+        self.is_replica.load(Ordering::Relaxed)
+    }
+
+    /// Retires the connections that served its other role.
+    pub fn set_replica(&self, is_replica: bool) {
+        let was_replica = self.is_replica.swap(is_replica, Ordering::Relaxed);
+        if was_replica != is_replica && self.replica_conns.is_some() {
+            self.conns_as(was_replica).reset();
+        }
+    }
+
+    fn all_conns(&self) -> impl Iterator<Item = &Conns> {
+        iter::once(&self.conns).chain(&self.replica_conns)
     }
 
     pub fn warm(&self) -> Result<()> {
-        self.mux.as_ref().map_or_else(|| self.pool.warm(), Mux::warm)
+        self.conns.mux.as_ref().map_or_else(|| self.conns.pool.warm(), Mux::warm)
+    }
+
+    /// The counts of the pooled connections.
+    pub fn stats(&self) -> PoolStats {
+        self.all_conns().map(|conns| conns.pool.stats()).fold(PoolStats::default(), PoolStats::plus)
     }
 
     pub fn total_stats(&self) -> PoolStats {
-        self.mux.as_ref().map_or_else(|| self.pool.stats(), Mux::total_stats)
+        let stats = |Conns { pool, mux }: &Conns| {
+            mux.as_ref().map_or_else(|| pool.stats(), Mux::total_stats)
+        };
+        self.all_conns().map(stats).fold(PoolStats::default(), PoolStats::plus)
     }
 
     pub fn reset(&self) {
-        self.pool.reset();
-        self.mux.iter().for_each(Mux::retire);
+        self.all_conns().for_each(Conns::reset);
     }
 
     /// `error` is what callers get from then on.
     pub fn close_with(&self, error: Error) {
-        self.pool.close_with(error);
-        self.mux.iter().for_each(Mux::retire);
-    }
-
-    pub fn address(&self) -> &Address {
-        self.pool.options().address()
+        for Conns { pool, mux } in self.all_conns() {
+            pool.close_with(error.clone());
+            mux.iter().for_each(Mux::retire);
+        }
     }
 
     pub fn is_suspect(&self) -> bool {
@@ -72,18 +120,25 @@ impl Node {
     }
 }
 
+impl Conns {
+    fn reset(&self) {
+        self.pool.reset();
+        self.mux.iter().for_each(Mux::retire);
+    }
+}
+
 struct NodeConnector {
     options: Arc<Options>,
-    reads_from_replicas: bool,
+    reads_replica: bool,
 }
 
 impl Connector for NodeConnector {
     fn dial(&self, limits: &Limits) -> Result<Conn> {
         let mut conn = self.options.dial(limits)?;
-        // To primaries too, as any node can become a replica.
-        if self.reads_from_replicas {
+        if self.reads_replica {
             AnyClient::new(&mut conn, limits).call::<()>("READONLY", ())?;
             conn.adopt_settings();
+            conn.require_synced(limits)?;
         }
         Ok(conn)
     }

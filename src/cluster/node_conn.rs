@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::node::Node;
+use super::node::Conns;
 use crate::catalog::Batch;
 use crate::codec::Frame;
 use crate::error::{Error, Result};
@@ -24,10 +24,10 @@ pub(super) enum Posted {
 }
 
 impl NodeConn {
-    pub fn open(node: &Node, needs_own: impl FnOnce() -> bool, wait: &Wait) -> Result<Self> {
-        match &node.mux {
+    pub fn open(conns: &Conns, needs_own: impl FnOnce() -> bool, wait: &Wait) -> Result<Self> {
+        match &conns.mux {
             Some(mux) if !needs_own() => mux.connect(wait).map(|()| Self::Shared(mux.clone())),
-            _ => node.pool.get_under(&wait.for_step()).map(Self::Pooled),
+            _ => conns.pool.get_under(&wait.for_step()).map(Self::Pooled),
         }
     }
 

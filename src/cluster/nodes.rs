@@ -124,8 +124,12 @@ impl Nodes {
             let counted = PoolStats { active: 0, idle: 0, waiting: 0, ..node.total_stats() };
             state.departed = counted.plus(state.departed.clone());
         }
-        state.slot_map = Some(slot_map);
+        state.slot_map = Some(slot_map.clone());
         drop(state);
+        for shard in &slot_map.shards {
+            shard.primary.set_replica(false);
+            shard.replicas.iter().for_each(|replica| replica.set_replica(true));
+        }
         for (_, node) in gone {
             node.close_with(Error::new(ErrorKind::Unavailable, "the node has left the cluster"));
         }
@@ -202,9 +206,9 @@ fn client_closed() -> Error {
 /// It never waits for the pool, which blocking commands may have filled.
 fn slot_ranges(node: &Node, limits: &Limits) -> Result<Vec<SlotRange>> {
     let ask = |conn: &mut Conn| AnyClient::new(conn, limits).call("CLUSTER", "SLOTS");
-    match node.pool.try_get_under(limits) {
+    match node.conns.pool.try_get_under(limits) {
         Err(error) if error.kind() == ErrorKind::PoolExhausted => {
-            ask(&mut node.pool.dial_apart(limits)?)
+            ask(&mut node.conns.pool.dial_apart(limits)?)
         }
         conn => ask(&mut *conn?),
     }

@@ -17,6 +17,7 @@ use crate::error::Result;
 /// The parts that one node gets in one round.
 pub(super) struct NodeBatch {
     pub node: Arc<Node>,
+    pub is_to_replica: bool,
     pub parts: Vec<usize>,
 }
 
@@ -148,11 +149,9 @@ impl<'a> Parts<'a> {
                     .get(pick.checked_rem(shard.replicas.len())?)
                     .filter(|replica| !replica.is_suspect())
             };
-            let node = self
-                .target(part)
-                .and_then(Target::node)
-                .or_else(|| use_replicas.then(replica)?)
-                .unwrap_or(&shard.primary);
+            let (target, replica) =
+                (self.target(part).and_then(Target::node), use_replicas.then(replica).flatten());
+            let node = target.or(replica).unwrap_or(&shard.primary);
             if !self.redirects.is_empty() {
                 let lane = lanes.entry(slot).or_insert(Some(node));
                 let is_open = lane.is_some_and(|lane| Arc::ptr_eq(lane, node));
@@ -166,7 +165,11 @@ impl<'a> Parts<'a> {
             }
             match batches.iter_mut().find(|batch| Arc::ptr_eq(&batch.node, node)) {
                 Some(batch) => batch.parts.push(part),
-                None => batches.push(NodeBatch { node: node.clone(), parts: vec![part] }),
+                None => batches.push(NodeBatch {
+                    node: node.clone(),
+                    is_to_replica: target.is_none() && replica.is_some(),
+                    parts: vec![part],
+                }),
             }
         }
         // Threads that take their connections in one order can't hold each other up for good.

@@ -121,7 +121,7 @@ impl Scatter<'_> {
         for sent in batches {
             let needs_own =
                 || sent.parts.iter().any(|&part| self.parts.command(part).needs_own_conn());
-            match NodeConn::open(&sent.node, needs_own, &self.wait) {
+            match NodeConn::open(sent.node.conns_as(sent.is_to_replica), needs_own, &self.wait) {
                 Ok(conn) => open.push((sent, conn)),
                 Err(error) => self.interrupted(&sent.node, &sent.parts, error)?,
             }

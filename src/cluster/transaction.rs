@@ -31,7 +31,7 @@ pub(super) fn run(
             target.node().unwrap_or(&slot_map.shard(slot, nodes.preference).primary).clone(),
         );
         let mut attempt = Attempt::default();
-        let conn = node.pool.get_under(&wait.for_step()).map(|conn| Pinned {
+        let conn = node.conns.pool.get_under(&wait.for_step()).map(|conn| Pinned {
             conn,
             slot,
             watched,

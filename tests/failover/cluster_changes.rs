@@ -6,15 +6,11 @@ use redial::prelude::*;
 
 use super::{builder, client};
 use crate::counters::{Writes, count_during};
-use crate::servers::{address, seeds};
+use crate::servers::{address, seeds, wait_for_promotion};
 use crate::support::*;
 
 fn keys(servers: &testbed::Cluster) -> Vec<String> {
     (0..6).map(|n| servers.key_on(n % 3, &format!("counter{n}:"))).collect()
-}
-
-fn wait_for_promotion(replica: &Server) {
-    wait_until("the replica is promoted", || replica.info("role").unwrap() == "master");
 }
 
 #[test]

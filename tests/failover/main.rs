@@ -22,6 +22,7 @@ macro_rules! kind {
 
             mod cluster;
             mod cluster_changes;
+            mod cluster_replicas;
             mod sentinel_changes;
 
             const MULTIPLEXED: bool = $multiplexed;

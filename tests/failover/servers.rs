@@ -41,3 +41,7 @@ pub fn listeners(group: &Sentinels) -> usize {
         .filter(|client| client.contains(" sub=2 "))
         .count()
 }
+
+pub fn wait_for_promotion(replica: &Server) {
+    wait_until("the replica is promoted", || replica.info("role").unwrap() == "master");
+}

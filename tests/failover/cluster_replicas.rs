@@ -1,0 +1,58 @@
+//! A cluster whose replicas are read.
+
+use redial::prelude::*;
+
+use super::builder;
+use crate::servers::{address, wait_for_promotion};
+use crate::support::*;
+
+fn reading_replicas(servers: &testbed::Cluster) -> Cluster {
+    let cluster = builder(servers.urls()).read_from_replicas(true).build().unwrap();
+    wait_until("the replicas are listed", || cluster.replicas().unwrap().len() == 3);
+    cluster
+}
+
+#[test]
+fn writes_follow_a_manual_failover_as_they_do_without_replica_reads() {
+    let servers = testbed::Cluster::with_replicas();
+    let key = servers.key_on(0, "n");
+    let [mut scripting, mut pipelining] = [(); 2].map(|()| reading_replicas(&servers).get().unwrap());
+    scripting.incr(&key).and(pipelining.incr(&key)).unwrap();
+    servers.nodes[3].cli(&["CLUSTER", "FAILOVER"]);
+    wait_for_promotion(&servers.nodes[3]);
+    servers.wait_until_agreed();
+
+    let script = "return redis.call('INCR', KEYS[1])";
+    assert_eq!(scripting.eval::<i64>(script, &key, ()).unwrap(), 3);
+    let mut pipeline = Pipeline::new();
+    pipeline.incr(&key);
+    pipeline.get::<i64>(&key);
+    assert_eq!(pipelining.run(&pipeline).unwrap().all::<i64>().unwrap(), [4, 4]);
+}
+
+#[test]
+fn a_read_goes_elsewhere_if_its_replica_can_not_serve_it() {
+    let servers = testbed::Cluster::with_replicas();
+    let (primary, replica, key) = (&servers.nodes[0], &servers.nodes[3], servers.key_on(0, "n"));
+    let reads_right = |cluster: &Cluster| {
+        assert_eq!(promptly(|| cluster.get().unwrap().get(&key)).unwrap(), Some(7));
+    };
+    let [stale, refusing, full, empty] = [(); 4].map(|()| reading_replicas(&servers));
+    stale.get().unwrap().set(&key, 7).unwrap();
+    let mut direct = stale.get_node(&address(replica)).unwrap().detach();
+    wait_until("the replica has it", || direct.get(&key).unwrap() == Some(7));
+
+    primary.refuse_replicas(true);
+    wait_until("its link is down", || replica.info("master_link_status").unwrap() == "down");
+    reads_right(&stale);
+    assert_eq!(primary.calls("get"), 0);
+
+    direct.config_set(("replica-serve-stale-data", "no")).unwrap();
+    reads_right(&refusing);
+    direct.config_set(("maxclients", 1)).unwrap();
+    reads_right(&full);
+    replica.restart_empty();
+    wait_until("it serves", || replica.cli(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
+    reads_right(&empty);
+    assert_eq!(primary.calls("get"), 3);
+}
