@@ -1,6 +1,7 @@
 //! The way to one node for one round of a call: a pooled connection, or the node's shared one.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::node::Conns;
 use crate::catalog::Batch;
@@ -58,28 +59,32 @@ impl NodeConn {
 }
 
 impl Posted {
-    /// Tells whether it is time to collect. If `wait` ends first, the commands stay on their way.
-    pub fn await_reply(&mut self, wait: &Wait) -> bool {
+    /// Adds the replies to `frame`, and where each starts to `roots`. It returns `false` if the node
+    /// says nothing for as long as `patience`, and can then be called again.
+    pub fn collect(
+        &mut self,
+        patience: Duration,
+        wait: &Wait,
+        frame: &mut Frame,
+        roots: &mut Vec<usize>,
+    ) -> Result<bool> {
+        let found = |root| roots.push(root);
         match self {
-            Self::Pooled(conn) => conn.await_reply(wait),
-            Self::Shared(call, _) => call.await_outcome(wait).is_ok(),
-        }
-    }
-
-    /// Adds the replies to `frame`, and tells `found` where each starts.
-    pub fn collect(self, wait: &Wait, frame: &mut Frame, found: impl FnMut(usize)) -> Result<()> {
-        match self {
-            Self::Pooled(mut conn) => conn.collect(wait, frame, found),
+            Self::Pooled(conn) => conn.collect_patiently(patience, wait, frame, found),
             Self::Shared(call, exchange) => {
+                let is_slow = call.await_outcome(&wait.for_step().start(Some(patience))).is_err();
+                if is_slow && wait.remaining().is_ok() {
+                    return Ok(false);
+                }
                 call.finish(wait)?;
-                exchange.collect(frame, found)
+                exchange.collect(frame, found).map(|()| true)
             }
         }
     }
 
     /// Stops waiting, and adds to `why` whether the commands have left.
-    pub fn abandon(mut self, why: Error) -> Error {
-        match &mut self {
+    pub fn abandon(&mut self, why: Error) -> Error {
+        match self {
             Self::Pooled(conn) => conn.fail(why),
             Self::Shared(call, _) => call.abandon(why),
         }

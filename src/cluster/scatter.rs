@@ -131,25 +131,27 @@ impl Scatter<'_> {
         let mut awaited = VecDeque::with_capacity(open.len());
         for (sent, conn) in open {
             match conn.post(self.parts.commands(&sent.parts), &wait) {
-                Ok(posted) => awaited.push_back((sent, posted)),
+                Ok(posted) => {
+                    awaited.push_back((Vec::with_capacity(sent.parts.len()), sent, posted))
+                }
                 Err(error) => {
                     outcome = outcome.and(self.interrupted(&sent.node, &sent.parts, error))
                 }
             }
         }
-        while let Some((sent, mut posted)) = awaited.pop_front() {
-            let mut roots = Vec::with_capacity(sent.parts.len());
-            let collected = if posted.await_reply(&wait.for_step().start(Some(SLOW)))
-                || wait.remaining().is_err()
-            {
-                posted.collect(&wait, self.frame, |root| roots.push(root))
-            } else if self.has_lost_its_place(&sent.node, &wait) {
-                let why = "the node hangs, and the cluster has replaced it";
-                Err(posted.abandon(Error::new(ErrorKind::Unavailable, why)))
-            } else {
-                awaited.push_back((sent, posted));
-                continue;
+        while let Some((mut roots, sent, mut posted)) = awaited.pop_front() {
+            let collected = match posted.collect(SLOW, &wait, self.frame, &mut roots) {
+                Ok(false) if self.has_lost_its_place(&sent.node, &wait) => {
+                    let why = "the node hangs, and the cluster has replaced it";
+                    Err(posted.abandon(Error::new(ErrorKind::Unavailable, why)))
+                }
+                Ok(false) => {
+                    awaited.push_back((roots, sent, posted));
+                    continue;
+                }
+                collected => collected.map(drop),
             };
+            drop(posted);
             let unanswered = self.sort_out(&sent, roots);
             outcome = outcome
                 .and(collected.or_else(|error| self.interrupted(&sent.node, unanswered, error)));

@@ -1,7 +1,9 @@
 //! Running commands that are already encoded: pipelines, and the shares of one that a cluster
 //! gives to each node.
 
-use super::Conn;
+use std::time::Duration;
+
+use super::{Conn, RespStream};
 use crate::catalog::Batch;
 use crate::client::{MultiProbe, Pipeline, Replies};
 use crate::codec::{Frame, Pushes, RawReplies};
@@ -68,9 +70,39 @@ impl Conn {
         posted.inspect_err(|_| self.session.give_up_all())
     }
 
-    /// Waits for the first byte of a reply, and tells whether it is time to collect. Unlike a
-    /// call, this leaves the connection as it is when `wait` ends.
-    pub(crate) fn await_reply(&mut self, wait: &Wait) -> bool {
+    /// Adds every pending reply to `frame`, and tells `found` where each starts.
+    #[inline]
+    pub(crate) fn collect(
+        &mut self,
+        wait: &Wait,
+        frame: &mut Frame,
+        found: impl FnMut(usize),
+    ) -> Result<()> {
+        self.collect_while(|_| true, wait, frame, found)
+    }
+
+    /// As [`collect`](Self::collect), but it returns `false` if no reply begins for as long as
+    /// `patience`. It can then be called again.
+    pub(crate) fn collect_patiently(
+        &mut self,
+        patience: Duration,
+        wait: &Wait,
+        frame: &mut Frame,
+        mut found: impl FnMut(usize),
+    ) -> Result<bool> {
+        while self.pending() > 0 {
+            if !self.await_reply(&wait.for_step().start(Some(patience))) && wait.remaining().is_ok()
+            {
+                return Ok(false);
+            }
+            self.collect_while(RespStream::has_buffered, wait, frame, &mut found)?;
+        }
+        Ok(true)
+    }
+
+    /// Tells whether a reply has begun or the connection has failed. Unlike a call, this leaves the
+    /// connection as it is when `wait` ends.
+    fn await_reply(&mut self, wait: &Wait) -> bool {
         let ready = self.guarded(wait, |conn| match conn.stream.await_bytes() {
             Err(error) if conn.stream.transport().is_just_late(&error) => Ok(false),
             result => result.map(|()| true),
@@ -78,10 +110,10 @@ impl Conn {
         ready.unwrap_or(true)
     }
 
-    /// Adds every pending reply to `frame`, and tells `found` where each starts.
     #[inline]
-    pub(crate) fn collect(
+    fn collect_while(
         &mut self,
+        goes_on: impl Fn(&RespStream) -> bool,
         wait: &Wait,
         frame: &mut Frame,
         mut found: impl FnMut(usize),
@@ -97,6 +129,9 @@ impl Conn {
                 conn.stream.read(frame, Pushes::Skip)?;
                 conn.session.answered(frame);
                 found(frame.latest());
+                if !goes_on(&conn.stream) {
+                    break;
+                }
             }
             Ok(())
         });

@@ -44,7 +44,7 @@ impl Submitted {
     }
 
     /// Waits for the outcome. After `Ok`, the replies are in the exchange.
-    pub fn finish(mut self, wait: &Wait) -> Result<()> {
+    pub fn finish(&mut self, wait: &Wait) -> Result<()> {
         match self.await_outcome(wait) {
             Ok(()) => self.take_outcome().unwrap_or(Ok(())),
             Err(over) => {

@@ -1,6 +1,6 @@
 //! A cluster whose slots move and whose nodes fail.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redial::prelude::*;
 
@@ -257,5 +257,22 @@ fn a_read_from_a_frozen_primary_goes_to_its_successor() {
         let read = threads.spawn(|| conn.with_timeout(None).mget::<i64>(&keys));
         cluster.get().unwrap().incr(&keys[1]).unwrap();
         assert_eq!(read.join().unwrap().unwrap()[0], None);
+    });
+}
+
+#[test]
+fn a_node_that_freezes_after_part_of_a_pipeline_is_left_too() {
+    let servers = testbed::Cluster::with_replicas();
+    let (key, mut pipeline) = (servers.key_on(0, "stream"), Pipeline::new());
+    let mut conn = client(servers.urls()).unwrap().get().unwrap();
+    pipeline.xlen(&key);
+    let read = pipeline.call::<Value>("XREAD", ("BLOCK", 0, "STREAMS", &key, 0));
+    std::thread::scope(|threads| {
+        let replies = threads.spawn(|| conn.with_deadline(Instant::now() + PATIENCE).run(&pipeline));
+        wait_until("it blocks", || servers.nodes[0].info("blocked_clients").unwrap() == "1");
+        servers.nodes[0].freeze();
+        let add = || servers.nodes[3].try_cli(&["XADD", &key, "*", "n", "1"]);
+        wait_until("its successor takes an entry", || add().is_ok());
+        assert_ne!(replies.join().unwrap().unwrap().get(read).unwrap(), Value::Nil);
     });
 }
