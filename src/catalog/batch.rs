@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::spec::{Keys, stream_options};
 use super::table::UNKNOWN;
 use super::{Command, Spec};
 use crate::codec::{ALWAYS_KEPT, Args, Large, Words, write_command};
@@ -113,6 +114,27 @@ impl Batch {
             .collect();
         let mut copy = Self::default();
         copy.push(name, &args).map(|_| copy)
+    }
+
+    /// Whether a command waits for whatever is added to a stream from the moment that it arrives.
+    pub fn waits_from_now(&self, index: usize) -> bool {
+        let (command, mut words) = (self.commands[index], self.words(index));
+        if !(command.blocks() && command.spec.keys == Keys::Streams) {
+            return false;
+        }
+        stream_options(&mut words);
+        let keys = words.clone().count() / 2;
+        words.skip(keys).any(|id| matches!(id, b"$" | b"+"))
+    }
+
+    /// A copy of one stream read, without its `BLOCK` and the time after that.
+    pub fn without_block(&self, index: usize) -> Result<Self> {
+        let time = stream_options(&mut self.words(index)).unwrap_or(0);
+        let kept =
+            self.words(index).enumerate().skip(1).filter(|&(at, _)| at != time && at + 1 != time);
+        let mut copy = Self::default();
+        copy.push(self.commands[index].spec.name, &Vec::from_iter(kept.map(|(_, word)| word)))?;
+        Ok(copy)
     }
 
     /// Empties the batch and keeps all of its memory.

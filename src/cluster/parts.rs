@@ -37,16 +37,32 @@ pub(super) struct Parts<'a> {
     /// Each part's final reply.
     pub roots: Vec<Option<usize>>,
     redirects: HashMap<usize, Redirect>,
+    /// A read of a stream from `$` on can only go again if it has not blocked, or it would skip
+    /// what was added meanwhile. So the same read goes before it without blocking: if that one is
+    /// not turned down too, it has blocked.
+    probes: HashMap<usize, Batch>,
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(keys: BatchKeys<'a>, plan: &'a Plan) -> Self {
-        Self {
+    pub fn new(keys: BatchKeys<'a>, plan: &'a Plan) -> Result<Self> {
+        let mut probes = HashMap::new();
+        for (place, part) in plan.parts.iter().enumerate() {
+            if !part.is_derived && keys.batch.waits_from_now(part.index) {
+                probes.insert(place, keys.batch.without_block(part.index)?);
+            }
+        }
+        Ok(Self {
             sources: [keys, BatchKeys::known(&plan.derived)],
             plan,
             roots: vec![None; plan.parts.len()],
             redirects: HashMap::new(),
-        }
+            probes,
+        })
+    }
+
+    #[inline]
+    pub fn has_probe(&self, part: usize) -> bool {
+        self.probes.contains_key(&part)
     }
 
     pub fn begin_stage(&mut self) {
@@ -62,7 +78,9 @@ impl<'a> Parts<'a> {
     pub fn commands(&self, parts: &[usize]) -> impl Iterator<Item = (&Batch, Range<usize>)> {
         parts.iter().flat_map(|&part| {
             let asking = self.is_asking(part).then(|| (&*ASKING, 0..1));
-            asking.into_iter().chain([self.encoded(part)])
+            let probe = self.probes.get(&part).map(|probe| (probe, 0..1));
+            let before_probe = asking.clone().filter(|_| probe.is_some());
+            [before_probe, probe, asking, Some(self.encoded(part))].into_iter().flatten()
         })
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::node::Node;
 use super::nodes::Nodes;
+use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Backoff, Wait};
 
@@ -47,9 +48,6 @@ impl Nodes {
             }
             self.doubt(target.as_deref());
             Some(target.map_or(Target::BySlot, Target::Moved))
-        } else if error.code() == Some("UNBLOCKED") {
-            // Sent again, `XREAD … $` would skip entries.
-            None
         } else if error.is_connection_failure() || error.is_refusal() {
             if error.code() != Some("TRYAGAIN") {
                 node.set_suspect(true);
@@ -60,6 +58,21 @@ impl Nodes {
             None
         }
     }
+}
+
+/// Takes the reply to one command from `roots`, after that to its `ASKING` if there was one. A
+/// command whose `ASKING` was denied is only redirected again, so the denial is its reply.
+pub(super) fn next_reply(
+    roots: &mut impl Iterator<Item = usize>,
+    is_asking: bool,
+    frame: &Frame,
+) -> Option<usize> {
+    if !is_asking {
+        return roots.next();
+    }
+    let (asking, own) = (roots.next()?, roots.next()?);
+    let is_redirected = frame.error(own).is_some_and(|reply| Error::from(reply).is_redirect());
+    Some(if is_redirected && frame.error(asking).is_some() { asking } else { own })
 }
 
 /// Paces and bounds the rounds of one call.

@@ -10,7 +10,7 @@ use super::node_conn::NodeConn;
 use super::nodes::Nodes;
 use super::parts::{NodeBatch, Parts};
 use super::plan::{Plan, covers_every_primary};
-use super::redirect::{Attempts, Target};
+use super::redirect::{Attempts, Target, next_reply};
 use super::slot_map::SlotMap;
 use crate::catalog::{Batch, Command};
 use crate::codec::Frame;
@@ -40,7 +40,7 @@ pub(super) fn run(
 
     let mut scatter = Scatter {
         nodes,
-        parts: Parts::new(keys, &plan),
+        parts: Parts::new(keys, &plan)?,
         slot_map,
         blocks_until: wait.started().checked_add(block_time),
         wait,
@@ -152,9 +152,10 @@ impl Scatter<'_> {
                 collected => collected.map(drop),
             };
             drop(posted);
-            let unanswered = self.sort_out(&sent, roots);
-            outcome = outcome
-                .and(collected.or_else(|error| self.interrupted(&sent.node, unanswered, error)));
+            let (unanswered, sorted) = self.sort_out(&sent, roots);
+            let collected =
+                collected.or_else(|error| self.interrupted(&sent.node, unanswered, error));
+            outcome = outcome.and(sorted).and(collected);
         }
         outcome
     }
@@ -168,40 +169,55 @@ impl Scatter<'_> {
     }
 
     /// Matches a node's replies to its parts, and returns those that got none.
-    fn sort_out<'s>(&mut self, sent: &'s NodeBatch, roots: Vec<usize>) -> &'s [usize] {
-        let mut roots = roots.into_iter();
+    fn sort_out<'s>(
+        &mut self,
+        sent: &'s NodeBatch,
+        roots: Vec<usize>,
+    ) -> (&'s [usize], Result<()>) {
+        let (mut roots, mut outcome) = (roots.into_iter(), Ok(()));
         sent.node.set_suspect(false);
         if self.first_error.is_none() {
             *self.answered = Some(sent.node.clone());
         }
         for (answered, &part) in sent.parts.iter().enumerate() {
-            let Some(root) = roots.nth(self.parts.is_asking(part).into()) else {
-                return &sent.parts[answered..];
-            };
+            let mut next = || next_reply(&mut roots, self.parts.is_asking(part), self.frame);
+            let probe = self.parts.has_probe(part).then(&mut next).flatten();
+            let Some(root) = next() else { return (&sent.parts[answered..], outcome) };
             let Some(reply) = self.frame.error(root) else {
                 self.parts.roots[part] = Some(root);
                 continue;
             };
             let error = self.parts.spec(part).failure(reply);
-            if let Some(target) = self.nodes.target_after(&error, &sent.node) {
-                self.parts.redirect(part, target, Some(root));
-                self.note(error, &sent.node);
-            } else {
-                self.parts.roots[part] = Some(root);
-                if self.first_error.is_none_or(|first| part < first) {
-                    (self.first_error, *self.answered) = (Some(part), Some(sent.node.clone()));
+            match self.nodes.target_after(&error, &sent.node) {
+                Some(_) if probe.is_some_and(|probe| self.frame.error(probe).is_none()) => {
+                    outcome = Err(would_skip_entries(error, &sent.node));
+                }
+                Some(target) => {
+                    self.parts.redirect(part, target, Some(root));
+                    self.note(error, &sent.node);
+                }
+                None => {
+                    self.parts.roots[part] = Some(root);
+                    if self.first_error.is_none_or(|first| part < first) {
+                        (self.first_error, *self.answered) = (Some(part), Some(sent.node.clone()));
+                    }
                 }
             }
         }
-        &[]
+        (&[], outcome)
     }
 
     /// Parts that got no reply go again if that can do no harm.
     fn interrupted(&mut self, node: &Node, parts: &[usize], error: Error) -> Result<()> {
-        self.in_doubt |=
-            error.outcome_unknown() && parts.iter().any(|&part| !self.parts.spec(part).read_only);
+        let has_left = error.outcome_unknown();
+        self.in_doubt |= has_left && parts.iter().any(|&part| !self.parts.spec(part).read_only);
         if self.nodes.target_after(&error, node).is_none() || self.in_doubt {
             return Err(error.on(node.address()));
+        } else if has_left
+            && parts.iter().any(|&part| self.parts.has_probe(part))
+            && self.wait.remaining().is_ok()
+        {
+            return Err(would_skip_entries(error, node));
         }
         parts.iter().for_each(|&part| self.parts.redirect(part, Target::BySlot, None));
         self.note(error, node);
@@ -213,4 +229,10 @@ impl Scatter<'_> {
             self.failure = Some(error.on(node.address()));
         }
     }
+}
+
+fn would_skip_entries(cause: Error, node: &Node) -> Error {
+    let why = "the stream moved while XREAD waited for new entries, and waiting again could skip \
+        some: pass the ID of the last entry that you have, in place of `$` or `+`";
+    Error::new(ErrorKind::Unavailable, why).caused_by(cause).on(node.address())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::keys::BatchKeys;
 use super::node::Node;
 use super::nodes::Nodes;
-use super::redirect::{Attempts, Target};
+use super::redirect::{Attempts, Target, next_reply};
 use crate::catalog::{ASKING, Batch, Request};
 use crate::client::{Attempt, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Frame};
@@ -112,14 +112,16 @@ impl Pinned<'_> {
         })?;
         let mut roots = Vec::new();
         self.conn.collect(wait, frame, |root| roots.push(root))?;
-        Ok(roots.into_iter().skip(asking.into()).step_by(1 + usize::from(asking)).collect())
+        let mut roots = roots.into_iter();
+        Ok(std::iter::from_fn(|| next_reply(&mut roots, asking, frame)).collect())
     }
 
     /// Returns the error reply, if that is what the command gets.
     fn call(&mut self, request: &Request<'_>, wait: &Wait) -> Result<Option<Error>> {
         let (batch, mut frame) = (request.batch()?, Frame::default());
         self.check(&batch, false, wait)?;
-        self.exchange(&batch, wait, &mut frame)?;
+        let roots = self.exchange(&batch, wait, &mut frame)?;
+        frame.set_latest(roots[0]);
         self.frame = frame;
         Ok(self.frame.error(self.frame.latest()).map(|reply| request.command.spec.failure(reply)))
     }
@@ -135,6 +137,9 @@ impl Pinned<'_> {
         }
         // It lasts through the transaction, or for the next borrower if that never begins.
         self.conn.exchange(&ASKING, wait, &mut frame, drop)?;
+        frame
+            .error(frame.latest())
+            .map_or(Ok(()), |denial| Err(Error::from(denial).during("ASKING")))?;
         self.conn.finish_pipeline(pipeline, wait).inspect_err(|_| self.conn.mark_altered())
     }
 

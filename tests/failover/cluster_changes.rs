@@ -276,3 +276,20 @@ fn a_node_that_freezes_after_part_of_a_pipeline_is_left_too() {
         assert_ne!(replies.join().unwrap().unwrap().get(read).unwrap(), Value::Nil);
     });
 }
+
+#[test]
+fn a_denied_asking_is_shown() {
+    let servers = testbed::Cluster::with(false, None, "user ada on >secret ~* +@all -asking\n");
+    let seed = seeds(&servers, Protocol::Resp2).remove(0).username("ada").password("secret");
+    let (mut conn, key) = (client([seed]).unwrap().get().unwrap(), servers.key_on(0, "n"));
+    servers.begin_move(servers.slot(&key), 0, 1);
+    let mut atomic = Pipeline::atomic();
+    atomic.incr(&key);
+    for outcome in [
+        conn.incr(&key).map(drop),
+        conn.run(&atomic).map(drop),
+        conn.transaction(&key, |_, writes| Ok(writes.incr(&key))).map(drop),
+    ] {
+        says(&refused(outcome, "NOPERM"), "asking");
+    }
+}

@@ -21,6 +21,7 @@ macro_rules! kind {
             use redial::{ClusterBuilder, IntoOptions};
 
             mod cluster;
+            mod cluster_blocking;
             mod cluster_changes;
             mod cluster_replicas;
             mod sentinel_changes;
