@@ -127,6 +127,8 @@ pub(crate) enum Spread {
     No,
     BySlot(Merge),
     EveryPrimary(Merge),
+    /// As `EveryPrimary`, and then to each replica that is up.
+    EveryNode(Merge),
     /// One primary after another, as the cursor says.
     Scan,
 }
@@ -134,7 +136,7 @@ pub(crate) enum Spread {
 impl Spread {
     /// Whether the command is about every slot, whatever its arguments are.
     pub fn is_beyond_one_slot(self) -> bool {
-        matches!(self, Self::EveryPrimary(_) | Self::Scan)
+        matches!(self, Self::EveryPrimary(_) | Self::EveryNode(_) | Self::Scan)
     }
 }
 

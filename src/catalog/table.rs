@@ -114,8 +114,9 @@ const ROWS: &[(Spec, &str)] = &[
     // Scripts
     (WRITE.script(), "EVAL, EVALSHA, FCALL"),
     (READ.script(), "EVAL_RO, EVALSHA_RO, FCALL_RO"),
+    (WRITE.spread(Spread::EveryNode(Merge::First)), "SCRIPT LOAD, SCRIPT FLUSH"),
     (WRITE.spread(Spread::EveryPrimary(Merge::First)),
-        "SCRIPT LOAD, SCRIPT FLUSH, FUNCTION LOAD, FUNCTION DELETE, FUNCTION FLUSH, FUNCTION RESTORE"),
+        "FUNCTION LOAD, FUNCTION DELETE, FUNCTION FLUSH, FUNCTION RESTORE"),
     (READ.spread(Spread::EveryPrimary(Merge::AllFlags)), "SCRIPT EXISTS"),
     (WRITE.stops_script().spread(Spread::EveryPrimary(Merge::AnySuccess)), "SCRIPT KILL, FUNCTION KILL"),
     (READ, "FUNCTION LIST, FUNCTION DUMP, FUNCTION STATS"),
@@ -125,7 +126,11 @@ const ROWS: &[(Spec, &str)] = &[
          LATENCY LATEST, LATENCY HISTORY, CLUSTER SLOTS, CLUSTER SHARDS, CLUSTER NODES, CLUSTER INFO, \
          CLUSTER KEYSLOT"),
     (READ.secret(), "COMMAND"),
-    (WRITE.secret().spread(Spread::EveryPrimary(Merge::First)), "CONFIG SET"),
+    (WRITE.secret().spread(Spread::EveryNode(Merge::First)), "CONFIG SET, ACL SETUSER"),
+    (WRITE.spread(Spread::EveryNode(Merge::First)),
+        "CONFIG RESETSTAT, CONFIG REWRITE, ACL DELUSER, ACL SAVE, SLOWLOG RESET, COMMANDLOG RESET"),
+    (WRITE.spread(Spread::EveryNode(Merge::Sum)), "LATENCY RESET"),
+    (WRITE.spread(Spread::EveryPrimary(Merge::First)), "MEMORY PURGE"),
     (WRITE.secret(), "ACL, CONFIG, DEBUG, MODULE, SENTINEL"),
     (WRITE, "PUBLISH, SCRIPT, FUNCTION, OBJECT, MEMORY, XINFO, XGROUP, SLOWLOG, LATENCY, CLUSTER, HOTKEYS, \
          SAVE, BGSAVE, BGREWRITEAOF, SHUTDOWN, FAILOVER, REPLICAOF, SLAVEOF, SWAPDB, TRIMSLOTS, \

@@ -13,11 +13,19 @@ use crate::{Client, Conn, Value};
 const LEAVE_NO_TRACE: &str = "PING, ECHO, COMMAND, CLIENT ID, CLIENT INFO, CLIENT LIST, CLIENT GETNAME, CLIENT GETREDIR, \
     CLIENT TRACKINGINFO, CLIENT HELP, CLIENT KILL, CLIENT PAUSE, CLIENT UNPAUSE, CLIENT UNBLOCK, PUBLISH, SPUBLISH, PUBSUB";
 
+/// Commands whose tip is to ask several nodes, and that go to one: diagnostics, whose reports
+/// can't be merged, and what is about one connection.
+const STAY_ON_ONE_NODE: &str = "PING, INFO, FUNCTION STATS, CLUSTER SLOT-STATS, SLOWLOG GET, SLOWLOG LEN, \
+    COMMANDLOG GET, COMMANDLOG LEN, LATENCY LATEST, LATENCY HISTORY, LATENCY HISTOGRAM, LATENCY GRAPH, \
+    LATENCY DOCTOR, MEMORY STATS, MEMORY DOCTOR, MEMORY MALLOC-STATS, \
+    CLIENT SETNAME, CLIENT SETINFO, WAIT, WAITAOF";
+
 struct Known {
     /// As the table spells it.
     name: String,
     flags: Vec<String>,
     categories: Vec<String>,
+    tips: Vec<String>,
     /// The first key, the last and the step.
     keys: (usize, i64, usize),
     subcommands: Vec<Known>,
@@ -31,13 +39,14 @@ impl Known {
             name: parts[0].to::<String>().unwrap().to_uppercase().replace('|', " "),
             flags: parts[2].to().unwrap(),
             categories: parts[6].to().unwrap(),
+            tips: parts.get(7).map_or(Vec::new(), |list| list.to().unwrap()),
             keys: Value::Array(parts[3..6].into()).to().unwrap(),
             subcommands: subcommands.iter().map(Self::new).collect(),
         }
     }
 
     fn has(&self, flag: &str) -> bool {
-        self.flags.iter().chain(&self.categories).any(|known| known == flag)
+        self.flags.iter().chain(&self.categories).chain(&self.tips).any(|known| known == flag)
     }
 }
 
@@ -97,6 +106,21 @@ fn every_command_of_the_server_is_described_rightly() {
                 == (known.has("@blocking") || name.starts_with("WAIT")),
             "blocks, or not",
         );
+
+        let stays = STAY_ON_ONE_NODE.split(", ").any(|listed| listed == name);
+        let follows_tip = match spec.spread {
+            _ if stays => spec.spread == Spread::No,
+            _ if known.has("request_policy:all_nodes") => {
+                matches!(spec.spread, Spread::EveryNode(_))
+            }
+            _ if known.has("request_policy:all_shards") => {
+                matches!(spec.spread, Spread::EveryPrimary(_))
+            }
+            // Redis 7.0 lacks some of the tips.
+            Spread::EveryNode(_) | Spread::EveryPrimary(_) => !Server::is_at_least(7, 2),
+            _ => true,
+        };
+        require(follows_tip, "goes to other nodes than its tip says");
 
         let harmless = LEAVE_NO_TRACE.split(", ").any(|listed| name.starts_with(listed));
         let is_stateful =

@@ -40,8 +40,9 @@ use crate::wait::{Limits, Wait};
 /// failover within its one timeout. A write whose outcome is unknown is never sent again.
 ///
 /// `MGET`, `MSET`, `DEL`, `UNLINK`, `EXISTS` and `TOUCH` take keys of any slots, and are then not
-/// atomic. `SCAN`, `KEYS`, `DBSIZE`, `FLUSHDB`, `FLUSHALL`, `CONFIG SET` and the commands that
-/// manage scripts and functions cover every primary. Other commands without keys go to any one.
+/// atomic. `SCAN`, `KEYS`, `DBSIZE`, `FLUSHDB`, `FLUSHALL` and the commands that manage
+/// functions cover every primary. Those that change scripts, settings and users go to the replicas
+/// too. Other commands without keys go to any one primary.
 ///
 /// ```
 /// use redial::prelude::*;

@@ -85,7 +85,7 @@ impl<'a> Parts<'a> {
     }
 
     #[inline]
-    fn encoded(&self, part: usize) -> (&Batch, Range<usize>) {
+    pub fn encoded(&self, part: usize) -> (&Batch, Range<usize>) {
         let (keys, index) = self.source(part);
         match self.redirects.get(&part).and_then(|redirect| redirect.shortened.as_ref()) {
             Some(shortened) => (shortened, 0..1),

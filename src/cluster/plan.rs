@@ -49,7 +49,7 @@ pub(super) struct Plan {
 /// Whether a command must reach every primary that there is by now.
 pub(super) fn covers_every_primary(batch: &Batch, index: usize) -> bool {
     match batch.commands()[index].spec.spread {
-        Spread::EveryPrimary(_) => true,
+        Spread::EveryPrimary(_) | Spread::EveryNode(_) => true,
         Spread::Scan => batch.words(index).nth(1) == Some(b"0"),
         _ => false,
     }
@@ -67,7 +67,7 @@ impl Plan {
                     Some(plan.split_by_slot(keys.batch, index, merge)?)
                 }
                 Spread::Scan => Some(plan.continue_scan(keys.batch, index, slot_map)?),
-                Spread::EveryPrimary(merge) => {
+                Spread::EveryPrimary(merge) | Spread::EveryNode(merge) => {
                     let to_each = slot_map.shards.iter().map(|shard| Part {
                         is_derived: false,
                         index,

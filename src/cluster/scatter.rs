@@ -1,6 +1,7 @@
 //! Running a batch across the nodes: in rounds, each written to all before any is read.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use super::parts::{NodeBatch, Parts};
 use super::plan::{Plan, covers_every_primary};
 use super::redirect::{Attempts, Target, next_reply};
 use super::slot_map::SlotMap;
-use crate::catalog::{Batch, Command};
+use crate::catalog::{Batch, Command, Spread};
 use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::wait::Wait;
@@ -85,9 +86,45 @@ impl Scatter<'_> {
                 let has_left = self.in_doubt || self.parts.any_write_is_answered();
                 error.reached(Progress::unanswered(has_left))
             })?;
+            if start < end && matches!(self.parts.spec(start).spread, Spread::EveryNode(_)) {
+                self.tell_replicas(start..end)?;
+            }
             start = end;
         }
         Ok(self.parts.roots.iter().flatten().copied().collect())
+    }
+
+    /// Repeats on the replicas what every primary has accepted. One that is down, or slow, is left
+    /// out. The refusal of any other becomes the reply.
+    fn tell_replicas(&mut self, parts: Range<usize>) -> Result<()> {
+        let is_error = |root: &usize| self.frame.error(*root).is_some();
+        if self.parts.roots[parts.clone()].iter().flatten().any(is_error) {
+            return Ok(());
+        }
+        let slot_map = self.slot_map.clone();
+        for replica in slot_map.shards.iter().flat_map(|shard| &shard.replicas) {
+            let remaining =
+                self.wait.remaining().map_err(|over| over.reached(Progress::Unknown))?;
+            let wait = self.wait.for_step().start(Some(SLOW.min(remaining / 2)));
+            let mut roots = Vec::new();
+            let told = NodeConn::open(&replica.conns, || false, &wait)
+                .and_then(|conn| conn.post([self.parts.encoded(parts.start)].into_iter(), &wait))
+                .and_then(|mut posted| {
+                    posted.collect(Duration::MAX, &wait, self.frame, &mut roots)
+                });
+            let refusal = roots.first().and_then(|&root| self.frame.error(root));
+            match (told, refusal.map(Error::from)) {
+                (Err(error), _) if !error.is_connection_failure() && !error.is_refusal() => {
+                    return Err(error.on(replica.address()).reached(Progress::Unknown));
+                }
+                (_, Some(refusal)) if !refusal.is_refusal() => {
+                    self.parts.roots[parts.start] = roots.pop();
+                    self.blame(parts.start, replica);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     fn stage(&mut self, mut pending: Vec<usize>, mut use_replicas: bool) -> Result<()> {
@@ -198,13 +235,18 @@ impl Scatter<'_> {
                 }
                 None => {
                     self.parts.roots[part] = Some(root);
-                    if self.first_error.is_none_or(|first| part < first) {
-                        (self.first_error, *self.answered) = (Some(part), Some(sent.node.clone()));
-                    }
+                    self.blame(part, &sent.node);
                 }
             }
         }
         (&[], outcome)
+    }
+
+    /// Notes that a part's final reply is an error from `node`.
+    fn blame(&mut self, part: usize, node: &Arc<Node>) {
+        if self.first_error.is_none_or(|first| part <= first) {
+            (self.first_error, *self.answered) = (Some(part), Some(node.clone()));
+        }
     }
 
     /// Parts that got no reply go again if that can do no harm.

@@ -8,7 +8,12 @@ use crate::support::*;
 
 fn reading_replicas(servers: &testbed::Cluster) -> Cluster {
     let cluster = builder(servers.urls()).read_from_replicas(true).build().unwrap();
-    wait_until("the replicas are listed", || cluster.replicas().unwrap().len() == 3);
+    let lists_all = |node: &Server| {
+let listed = node.cli(&["CLUSTER", "SLOTS"]);
+servers.nodes.iter().all(|other| listed.contains(&format!("\n{}\n", other.port())))
+};
+wait_until("every node lists the replicas", || servers.nodes.iter().all(lists_all));
+cluster.warm().unwrap();
     cluster
 }
 
@@ -55,4 +60,31 @@ fn a_read_goes_elsewhere_if_its_replica_can_not_serve_it() {
     wait_until("it serves", || replica.cli(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
     reads_right(&empty);
     assert_eq!(primary.calls("get"), 3);
+}
+
+#[test]
+fn what_changes_a_node_reaches_every_node_that_is_up() {
+    let servers = testbed::Cluster::with_replicas();
+    let cluster = reading_replicas(&servers);
+    let mut conn = cluster.get().unwrap();
+    let hash = conn.script_load("return KEYS[1]").unwrap();
+    conn.config_set(("slowlog-max-len", 77)).unwrap();
+    conn.call::<()>("ACL", ("SETUSER", "ada")).unwrap();
+    for node in &servers.nodes {
+        assert_eq!(node.cli(&["SCRIPT", "EXISTS", &hash]), "1");
+        assert!(node.cli(&["CONFIG", "GET", "slowlog-max-len"]).ends_with("77"));
+        assert!(node.cli(&["ACL", "USERS"]).contains("ada"));
+    }
+    if Server::is_at_least(7, 0) {
+        (0..9).for_each(|key| assert_eq!(conn.evalsha_ro::<i64>(&hash, key, ()).unwrap(), key));
+    }
+
+    servers.nodes[5].cli(&["ACL", "SETUSER", "default", "-script"]);
+    let denied = refused(conn.script_flush(), "NOPERM");
+    assert_eq!(denied.address(), Some(&address(&servers.nodes[5])));
+
+    servers.nodes[3].kill();
+    servers.nodes[4].freeze();
+    conn.with_timeout(BRIEF * 100).config_set(("slowlog-max-len", 78)).unwrap();
+    assert!(servers.nodes[5].cli(&["CONFIG", "GET", "slowlog-max-len"]).ends_with("78"));
 }
