@@ -11,9 +11,9 @@ use crate::codec::{ArgList, Args, Frame, Kind, Value};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A cursor of the whole cluster is a node's cursor, then this many bits of the slot map's
-/// fingerprint, then as many for the shard.
+/// fingerprint, then as many for the shard. So it can be wider than 64 bits.
 const CURSOR_BITS: u32 = 10;
-const CURSOR_MASK: u64 = (1 << CURSOR_BITS) - 1;
+const CURSOR_MASK: u128 = (1 << CURSOR_BITS) - 1;
 
 /// One command to one node.
 #[derive(Clone, Copy)]
@@ -29,9 +29,9 @@ enum Joining {
     /// For each part, the places of its keys among the command's.
     ByKey(Vec<Vec<usize>>),
     Scan {
-        fingerprint: u64,
-        shard: u64,
-        shards: u64,
+        fingerprint: u128,
+        shard: u128,
+        shards: u128,
     },
 }
 
@@ -126,10 +126,10 @@ impl Plan {
         slot_map: &SlotMap,
     ) -> Result<Joining> {
         let mut words = batch.words(index);
-        let cursor = words.nth(1).and_then(|word| str::from_utf8(word).ok()?.parse::<u64>().ok());
+        let cursor = words.nth(1).and_then(|word| str::from_utf8(word).ok()?.parse::<u128>().ok());
         let cursor = cursor.ok_or_else(|| Error::misuse("the cursor is not a number"))?;
         let (fingerprint, shards) =
-            (slot_map.fingerprint() & CURSOR_MASK, slot_map.shards.len() as u64);
+            (u128::from(slot_map.fingerprint()) & CURSOR_MASK, slot_map.shards.len() as u128);
         // A cursor means nothing to another node, so after a change the scan starts again.
         let is_valid =
             (cursor >> CURSOR_BITS) & CURSOR_MASK == fingerprint && cursor & CURSOR_MASK < shards;
@@ -186,8 +186,8 @@ impl Joining {
             Self::ByKey(places) => in_key_order(places, lists()?)?,
             &Self::Scan { fingerprint, shard, shards } => {
                 let (node_cursor, keys): (u64, Value) = frame.view(roots[0]).to()?;
-                let shard = shard + u64::from(node_cursor == 0);
-                if node_cursor.leading_zeros() < 2 * CURSOR_BITS || shards > CURSOR_MASK {
+                let shard = shard + u128::from(node_cursor == 0);
+                if shards > CURSOR_MASK {
                     return Err(Error::new(
                         ErrorKind::TooLarge,
                         "the cluster is too large for one cursor: scan each node",
@@ -196,7 +196,8 @@ impl Joining {
                 let cursor = if shard == shards {
                     0
                 } else {
-                    (((node_cursor << CURSOR_BITS) | fingerprint) << CURSOR_BITS) | shard
+                    (((u128::from(node_cursor) << CURSOR_BITS) | fingerprint) << CURSOR_BITS)
+                        | shard
                 };
                 Value::Array(vec![Value::Bulk(cursor.to_string().into()), keys])
             }

@@ -7,7 +7,7 @@ use super::encode::named;
 use super::keys::KeyType;
 use crate::client::Client;
 use crate::codec::{Arg, ArgList, Args, FromReply, Reply};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
 commands! {
     /// One page of a scan, from `cursor`, which is 0 for the first. [`ScanIterators`] go through
@@ -89,7 +89,8 @@ pub struct Scan<'a, C: ?Sized, T> {
     name: &'static str,
     key: ArgList,
     options: ArgList,
-    cursor: Option<u64>,
+    /// That of a cluster can be wider than a server's.
+    cursor: Option<u128>,
     page: std::vec::IntoIter<T>,
 }
 
@@ -112,8 +113,8 @@ impl<C: Client + ?Sized, T: FromReply> Iterator for Scan<'_, C, T> {
         // A page can be empty and still not be the last.
         while self.page.len() == 0 {
             match self.client.call(self.name, (&self.key, self.cursor.take()?, &self.options)) {
-                Ok(ScanPage { next, items }) => {
-                    (self.cursor, self.page) = (next, items.into_iter())
+                Ok((next, items)) => {
+                    (self.cursor, self.page) = ((next != 0).then_some(next), Vec::into_iter(items));
                 }
                 Err(error) => return Some(Err(error)),
             }
@@ -145,7 +146,14 @@ pub struct ScanPage<T> {
 
 impl<T: FromReply> FromReply for ScanPage<T> {
     fn from_reply(reply: Reply<'_>) -> Result<Self> {
-        reply.to().map(|(cursor, items)| Self { next: (cursor != 0).then_some(cursor), items })
+        let (cursor, items): (u128, _) = reply.to()?;
+        let cursor = u64::try_from(cursor).map_err(|_| {
+            Error::new(
+                ErrorKind::TooLarge,
+                "this cluster's cursors need over 64 bits: use `scan_iter`",
+            )
+        })?;
+        Ok(Self { next: (cursor != 0).then_some(cursor), items })
     }
 }
 

@@ -282,14 +282,14 @@ fn reads_go_to_replicas_only_when_asked() {
     });
 }
 
-/// A node that claims every slot under no host name, and answers the rest with `answer(port)`.
-fn lone_node(answer: fn(u16) -> String) -> Peer {
+/// A node that claims every slot under no host name, and answers the rest with `answer(port, request)`.
+fn lone_node(answer: fn(u16, &str) -> String) -> Peer {
     Peer::new(move |mut stream| {
         let (port, mut request) = (stream.local_addr()?.port(), [0; 512]);
         while let count @ 1.. = stream.read(&mut request)? {
             let slots = format!("*1\r\n*3\r\n:0\r\n:16383\r\n*2\r\n$0\r\n\r\n:{port}\r\n");
             stream.write_all(
-                if request[..count].ends_with(b"SLOTS\r\n") { slots } else { answer(port) }
+                if request[..count].ends_with(b"SLOTS\r\n") { slots } else { answer(port, str::from_utf8(&request[..count]).unwrap()) }
                     .as_bytes(),
             )?;
         }
@@ -299,21 +299,33 @@ fn lone_node(answer: fn(u16) -> String) -> Peer {
 
 #[test]
 fn endless_redirects_and_refusals_are_bounded() {
-    let circles: [fn(u16) -> String; 2] =
-        [|port| format!("-MOVED 1 :{port}\r\n"), |port| format!("-MOVED 1 ?:{port}\r\n")];
+    let circles: [fn(u16, &str) -> String; 2] =
+        [|port, _| format!("-MOVED 1 :{port}\r\n"), |port, _| format!("-MOVED 1 ?:{port}\r\n")];
     for circle in circles.map(lone_node) {
         let mut conn = client([scripted(&circle).timeout(None)]).unwrap().get().unwrap();
         let error = fails(conn.incr("n"), ErrorKind::Unavailable);
         assert!(error.to_string().contains("MOVED") && !error.outcome_unknown());
     }
-    let down = lone_node(|_| "-CLUSTERDOWN The cluster is down\r\n".into());
+    let down = lone_node(|_, _| "-CLUSTERDOWN The cluster is down\r\n".into());
     let mut conn = client([scripted(&down)]).unwrap().get().unwrap();
     fails(promptly(|| conn.with_timeout(Duration::from_millis(300)).incr("n")), ErrorKind::Timeout);
 }
 
 #[test]
+fn a_scan_goes_on_from_a_cursor_that_uses_every_bit() {
+    let node = lone_node(|_, request| match request.contains(&format!("\n{}\r", u64::MAX)) {
+        false => format!("*2\r\n+{}\r\n*1\r\n+first\r\n", u64::MAX),
+        true => "*2\r\n+0\r\n*1\r\n+second\r\n".into(),
+    });
+    let mut conn = client([scripted(&node)]).unwrap().get().unwrap();
+    let keys = conn.scan_iter(ScanOptions::new()).take(3).collect::<Result<Vec<String>, _>>();
+    assert_eq!(keys.unwrap(), ["first", "second"]);
+    says(&fails(conn.scan::<String>(0, ScanOptions::new()), ErrorKind::TooLarge), "scan_iter");
+}
+
+#[test]
 fn a_script_waits_for_a_slot_that_is_being_trimmed() {
-    let trimming = lone_node(|_| "-TRYAGAIN Slot is being trimmed\r\n".into());
+    let trimming = lone_node(|_, _| "-TRYAGAIN Slot is being trimmed\r\n".into());
     let mut conn = client([scripted(&trimming)]).unwrap().get().unwrap();
     let error = fails(conn.with_timeout(BRIEF * 6).eval::<()>("return 1", "n", ()), ErrorKind::Timeout);
     says(&error, "being trimmed");
