@@ -43,7 +43,7 @@ impl Spec {
         match self.effect {
             Effect::None => Ok(()),
             Effect::LooksBack => Err(Error::misuse(
-                "this command is about the writes before it on one connection: send it together with them",
+                "this command is about the writes before it on one connection: put it in a pipeline with them",
             )),
             Effect::Multi | Effect::EndsMulti | Effect::Watch | Effect::Unwatch => {
                 Err(Error::misuse(

@@ -8,7 +8,7 @@ use super::nodes::Nodes;
 use super::slot::slot_of;
 use super::{scatter, transaction};
 use crate::address::Address;
-use crate::catalog::Request;
+use crate::catalog::{Command, Effect, Request};
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Frame};
 use crate::error::{Error, Result};
@@ -34,15 +34,19 @@ impl ClusterConn {
         limits.begin(self.nodes.options.timeout)
     }
 
-    fn transact(&mut self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
-        let keys = scatter::locate(&self.nodes, pipeline.shareable_batch(true)?, wait)?;
+    /// Runs a pipeline that needs one connection: an atomic one, or one with `WAIT`.
+    fn run_in_one_slot(&mut self, pipeline: &Pipeline, mut wait: Wait) -> Result<Replies> {
+        let keys = scatter::locate(&self.nodes, pipeline.shareable_batch()?, &wait)?;
+        if !pipeline.is_atomic() {
+            wait.extend(Command::total_block_time(keys.batch.commands()));
+        }
         let mut slot = None;
         for index in 0..keys.batch.len() {
             transaction::require_one_slot(&keys, index, &mut slot)
                 .map_err(|error| pipeline.blame(index, error))?;
         }
         let mut replies = None;
-        transaction::run(&self.nodes, slot, &[], wait, &mut self.answered, |conn| {
+        transaction::run(&self.nodes, slot, &[], &wait, &mut self.answered, |conn| {
             conn.dispatch_pipeline(pipeline, &wait.for_rest()).map(|ran| replies = Some(ran))
         })?;
         Ok(replies.expect("work that succeeds has replies"))
@@ -73,10 +77,11 @@ impl Dispatch for ClusterConn {
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
         let wait = self.start(limits)?;
-        if pipeline.is_atomic() {
-            return self.transact(pipeline, &wait);
+        let batch = pipeline.shareable_batch()?;
+        let looks_back = |command: &Command| command.spec.effect == Effect::LooksBack;
+        if pipeline.is_atomic() || batch.commands().iter().any(looks_back) {
+            return self.run_in_one_slot(pipeline, wait);
         }
-        let batch = pipeline.shareable_batch(false)?;
         let mut frame = Frame::with_room_for(batch.len());
         let roots = scatter::run(&self.nodes, batch, wait, &mut frame, &mut self.answered)?;
         pipeline.finish(frame, roots)

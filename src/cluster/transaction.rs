@@ -1,16 +1,17 @@
-//! Work that needs one connection to the primary of one slot: transactions.
+//! Work that needs one connection to the primary of one slot: transactions, and `WAIT`.
 
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::keys::BatchKeys;
 use super::node::Node;
 use super::nodes::Nodes;
 use super::redirect::{Attempts, Target, next_reply};
-use crate::catalog::{ASKING, Batch, Request};
+use crate::catalog::{ASKING, Batch, Command, Effect, Keys, Request};
 use crate::client::{Attempt, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Frame};
-use crate::error::{Error, Result, ServerError};
+use crate::error::{Error, Progress, Result, ServerError};
 use crate::options::Options;
 use crate::pool::PooledConn;
 use crate::wait::{Limits, Wait};
@@ -62,7 +63,9 @@ pub(super) fn require_one_slot(
 }
 
 pub(super) fn crosses_slots() -> Error {
-    Error::misuse("in a cluster, a transaction must keep to one slot: give its keys the same {tag}")
+    Error::misuse(
+        "in a cluster, a transaction or a pipeline with WAIT must keep to one slot: give its keys the same {tag}",
+    )
 }
 
 struct Pinned<'a> {
@@ -81,8 +84,21 @@ fn mid_migration() -> Error {
         .into()
 }
 
+/// Fails if a plain pipeline was redirected, and can go again because none of it has written.
+fn require_right_node(batch: &Batch, frame: &Frame, roots: &[usize]) -> Result<()> {
+    let (mut redirect, mut has_read) = (None, false);
+    for (Command { spec, .. }, &root) in batch.commands().iter().zip(roots) {
+        match frame.error(root).map(|reply| spec.failure(reply)).filter(Error::is_redirect) {
+            Some(error) => _ = redirect.get_or_insert(error),
+            None if !spec.read_only => return Ok(()),
+            None => has_read |= spec.keys != Keys::None,
+        }
+    }
+    redirect.map_or(Ok(()), |redirect| Err(if has_read { mid_migration() } else { redirect }))
+}
+
 impl Pinned<'_> {
-    fn check(&mut self, batch: &Batch, is_atomic: bool, wait: &Wait) -> Result<()> {
+    fn check(&mut self, batch: &Batch, wait: &Wait) -> Result<()> {
         let keys = BatchKeys::new(batch, |questions, frame| {
             let mut roots = Vec::new();
             self.conn.exchange(questions, wait, frame, |root| roots.push(root)).map(|()| roots)
@@ -92,20 +108,22 @@ impl Pinned<'_> {
             require_one_slot(&keys, index, &mut self.slot)?;
             keys.each_key(index, |key| strays |= self.asking && !self.watched.contains(&key));
         }
-        // The server would take a key that is still on the other node for a missing one. An atomic
+        // The server would take a key that is still on the other node for a missing one. A
         // pipeline on its own is safe, as it was the source that sent all of its keys here.
-        if strays && !(is_atomic && self.watched.is_empty()) {
-            Err(mid_migration())
-        } else {
-            Ok(())
-        }
+        if strays && !self.watched.is_empty() { Err(mid_migration()) } else { Ok(()) }
     }
 
-    /// Returns where the replies to `batch` are.
-    fn exchange(&mut self, batch: &Batch, wait: &Wait, frame: &mut Frame) -> Result<Vec<usize>> {
+    /// Returns where the replies to the commands in `range` are.
+    fn exchange(
+        &mut self,
+        batch: &Batch,
+        mut range: Range<usize>,
+        wait: &Wait,
+        frame: &mut Frame,
+    ) -> Result<Vec<usize>> {
         let asking = self.asking;
         self.conn.post(wait, |out| {
-            (0..batch.len()).try_for_each(|index| {
+            range.try_for_each(|index| {
                 asking.then(|| out.add_all(&ASKING)).transpose()?;
                 out.add(batch, index..index + 1)
             })
@@ -119,8 +137,8 @@ impl Pinned<'_> {
     /// Returns the error reply, if that is what the command gets.
     fn call(&mut self, request: &Request<'_>, wait: &Wait) -> Result<Option<Error>> {
         let (batch, mut frame) = (request.batch()?, Frame::default());
-        self.check(&batch, false, wait)?;
-        let roots = self.exchange(&batch, wait, &mut frame)?;
+        self.check(&batch, wait)?;
+        let roots = self.exchange(&batch, 0..1, wait, &mut frame)?;
         frame.set_latest(roots[0]);
         self.frame = frame;
         Ok(self.frame.error(self.frame.latest()).map(|reply| request.command.spec.failure(reply)))
@@ -128,9 +146,17 @@ impl Pinned<'_> {
 
     fn run(&mut self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
         let (batch, mut frame) = (pipeline.batch()?, Frame::default());
-        self.check(batch, pipeline.is_atomic(), wait)?;
+        self.check(batch, wait)?;
         if !pipeline.is_atomic() {
-            let roots = self.exchange(batch, wait, &mut frame)?;
+            // `WAIT` goes apart, so that it does not use up its time on the wrong node.
+            let looks_back = |command: &Command| command.spec.effect == Effect::LooksBack;
+            let split = batch.commands().iter().position(looks_back).unwrap_or(batch.len());
+            let mut roots = self.exchange(batch, 0..split, wait, &mut frame)?;
+            require_right_node(batch, &frame, &roots)?;
+            if split < batch.len() {
+                let rest = self.exchange(batch, split..batch.len(), wait, &mut frame);
+                roots.extend(rest.map_err(|error| error.reached(Progress::Unknown))?);
+            }
             return pipeline.finish(frame, roots);
         } else if !self.asking {
             return self.conn.finish_pipeline(pipeline, wait);

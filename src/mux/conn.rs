@@ -86,7 +86,7 @@ impl Dispatch for MuxConn {
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
-        let (batch, wait) = (pipeline.shareable_batch(true)?, self.start(limits)?);
+        let (batch, wait) = (pipeline.shareable_batch()?, self.start(limits)?);
         if !pipeline.is_atomic() && batch.commands().iter().any(|command| command.needs_own_conn())
         {
             return self.borrow(&wait)?.finish_pipeline(pipeline, &wait);

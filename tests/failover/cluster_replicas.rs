@@ -88,3 +88,29 @@ fn what_changes_a_node_reaches_every_node_that_is_up() {
     conn.with_timeout(BRIEF * 100).config_set(("slowlog-max-len", 78)).unwrap();
     assert!(servers.nodes[5].cli(&["CONFIG", "GET", "slowlog-max-len"]).ends_with("78"));
 }
+
+#[test]
+fn wait_goes_with_the_writes_of_one_slot_wherever_that_is() {
+    let servers = testbed::Cluster::with_replicas();
+    let (mut conn, key) = (reading_replicas(&servers).get().unwrap(), servers.key_on(0, "n"));
+    says(&fails(conn.wait(1, PATIENCE), ErrorKind::Misuse), "put it in a pipeline");
+
+    let (slot, mut pipeline) = (servers.slot(&key), Pipeline::new());
+    let (sum, copies) = (pipeline.allow_errors().incr(&key), pipeline.wait(1, PATIENCE));
+    let changes: [&dyn Fn(); 3] = [&|| (), &|| servers.move_slot(slot, 0, 1), &|| {
+        servers.begin_move(slot, 1, 2);
+        servers.move_key(&key, 1, 2);
+    }];
+    for (change, expected) in changes.iter().zip(1..) {
+        change();
+        let replies = conn.run(&pipeline).unwrap();
+        assert_eq!((replies.get(sum).unwrap(), replies.get(copies).unwrap()), (expected, 1));
+    }
+    pipeline.incr(servers.key_on(1, "elsewhere"));
+    says(&fails(conn.run(&pipeline), ErrorKind::Misuse), "one slot");
+
+    pipeline.clear();
+    pipeline.incr(&key);
+    let too_many = pipeline.wait(2, BRIEF * 30);
+    assert_eq!(conn.with_timeout(BRIEF * 20).run(&pipeline).unwrap().get(too_many).unwrap(), 1);
+}

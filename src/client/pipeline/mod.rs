@@ -153,11 +153,11 @@ impl Pipeline {
         self.failure.clone().map_or(Ok(&self.batch), Err)
     }
 
-    /// The commands, if they can run on connections that are not the caller's alone. `WAIT` can,
-    /// if they all go over one.
-    pub(crate) fn shareable_batch(&self, on_one_connection: bool) -> Result<&Batch> {
+    /// The commands, if they can run on connections that are not the caller's alone. With `WAIT`
+    /// among them, they must all go over one.
+    pub(crate) fn shareable_batch(&self) -> Result<&Batch> {
         for (index, command) in self.batch()?.commands().iter().enumerate() {
-            if !(on_one_connection && command.spec.effect == Effect::LooksBack) {
+            if command.spec.effect != Effect::LooksBack {
                 command.spec.require_shareable().map_err(|error| self.blame(index, error))?;
             }
         }
