@@ -2,6 +2,7 @@
 
 mod conn;
 mod keys;
+mod members;
 mod node;
 mod node_conn;
 mod nodes;
@@ -11,6 +12,7 @@ mod redirect;
 mod scatter;
 mod slot;
 mod slot_map;
+mod slot_range;
 mod transaction;
 
 use std::collections::BTreeMap;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::members::Members;
 use crate::address::{Address, AddressMap};
 use crate::client::{AnyClient, Client};
 use crate::conn::{Conn, Connector};
@@ -43,10 +44,11 @@ pub(super) struct Conns {
 }
 
 impl Node {
-    pub fn new(options: Options, settings: &Settings) -> Self {
+    pub fn new(options: Options, settings: &Settings, members: &Arc<Members>) -> Self {
         let options = Arc::new(options);
         let conns = |reads_replica| {
-            let connector = NodeConnector { options: options.clone(), reads_replica };
+            let connector =
+                NodeConnector { options: options.clone(), members: members.clone(), reads_replica };
             let pool = Pool::with_connector(Arc::new(connector), settings.pool.clone());
             Conns { mux: settings.is_multiplexed.then(|| Mux::over(pool.clone())), pool }
         };
@@ -129,12 +131,14 @@ impl Conns {
 
 struct NodeConnector {
     options: Arc<Options>,
+    members: Arc<Members>,
     reads_replica: bool,
 }
 
 impl Connector for NodeConnector {
     fn dial(&self, limits: &Limits) -> Result<Conn> {
         let mut conn = self.options.dial(limits)?;
+        self.members.admit(&mut conn, limits)?;
         if self.reads_replica {
             AnyClient::new(&mut conn, limits).call::<()>("READONLY", ())?;
             conn.adopt_settings();

@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::members::Members;
 use super::node::{Node, Settings};
-use super::slot_map::{SlotMap, SlotRange};
+use super::slot_map::SlotMap;
+use super::slot_range::SlotRange;
 use crate::address::Address;
 use crate::client::{AnyClient, Client};
 use crate::conn::Conn;
@@ -26,6 +28,7 @@ pub(super) struct Nodes {
     /// Spreads processes over the nodes, for commands without keys.
     pub preference: usize,
     seeds: Vec<Address>,
+    members: Arc<Members>,
     state: Mutex<State>,
     stale: AtomicBool,
     refreshing: SingleFlight,
@@ -45,12 +48,13 @@ struct State {
 
 impl Nodes {
     pub fn new(options: Options, seeds: Vec<Address>, settings: Settings) -> Self {
-        let (state, refreshing) = Default::default();
+        let (members, state, refreshing) = Default::default();
         Self {
             options,
             settings,
             preference: fastrand::usize(..),
             seeds,
+            members,
             state,
             stale: false.into(),
             refreshing,
@@ -111,7 +115,13 @@ impl Nodes {
         self.stale.store(false, Ordering::Relaxed);
         let slot_map = self.ask_any(wait, |node, limits| {
             let ranges = slot_ranges(node, limits)?;
-            SlotMap::new(&ranges, asked_at, |host, port| self.announced(host, port, node))
+            // A node can be reset and join another cluster without closing its connections.
+            self.members.admit_map(&ranges, node.conns.pool.options(), limits)?;
+            let slot_map =
+                SlotMap::new(&ranges, asked_at, |host, port| self.announced(host, port, node))?;
+            self.members
+                .set(&ranges, slot_map.nodes().map(|node| node.address().clone()).collect());
+            Ok(slot_map)
         });
         let slot_map = Arc::new(slot_map.inspect_err(|_| self.doubt(None))?);
 
@@ -167,7 +177,8 @@ impl Nodes {
         let mut state = lock(&self.state);
         let closed = state.closed;
         let node = state.nodes.entry(address).or_insert_with_key(|address| {
-            let node = Node::new(self.options.moved_to(address.clone()), &self.settings);
+            let node =
+                Node::new(self.options.moved_to(address.clone()), &self.settings, &self.members);
             if closed {
                 node.close_with(client_closed());
             }

@@ -2,37 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::node::Node;
 use super::slot::SLOTS;
+use super::slot_range::SlotRange;
 use crate::address::Address;
-use crate::codec::{FromReply, Reply};
 use crate::error::{Error, ErrorKind, Result};
-
-/// One entry of `CLUSTER SLOTS`.
-pub(super) struct SlotRange {
-    slots: RangeInclusive<u16>,
-    /// The host and port of the primary, and then of its replicas.
-    nodes: Vec<(String, u16)>,
-}
-
-impl FromReply for SlotRange {
-    fn from_reply(reply: Reply<'_>) -> Result<Self> {
-        let mut parts = reply.into_elements()?;
-        let slots: RangeInclusive<u16> = parts.convert()?..=parts.convert()?;
-        if slots.is_empty() || usize::from(*slots.end()) >= SLOTS {
-            return Err(Error::new(ErrorKind::Protocol, "a slot is out of range"));
-        }
-        let endpoint = |node: Reply<'_>| {
-            let mut parts = node.into_elements()?;
-            Ok((parts.convert::<Option<String>>()?.unwrap_or_default(), parts.convert()?))
-        };
-        Ok(Self { slots, nodes: parts.map(endpoint).collect::<Result<_>>()? })
-    }
-}
 
 pub(super) struct Shard {
     pub primary: Arc<Node>,
@@ -58,7 +35,7 @@ impl SlotMap {
     ) -> Result<Self> {
         let mut by_primary: BTreeMap<Address, (Shard, Vec<&SlotRange>)> = BTreeMap::new();
         for range in ranges {
-            let mut nodes = range.nodes.iter().map(|(host, port)| node(host, *port));
+            let mut nodes = range.nodes.iter().map(|listed| node(&listed.host, listed.port));
             let Some(primary) = nodes.next().flatten() else { continue };
             let address = primary.address().clone();
             let shard = || {

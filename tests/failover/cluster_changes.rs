@@ -74,13 +74,12 @@ fn many_threads_that_notice_a_change_refresh_once() {
     let servers = testbed::Cluster::start();
     let (cluster, key) = (client(servers.urls()).unwrap(), servers.key_on(0, "n"));
     let lookups = || {
-        servers
-            .nodes
-            .iter()
-            .map(|node| node.calls("cluster|slots") + node.calls("cluster"))
-            .sum::<u64>()
+        let calls = |name| servers.nodes.iter().map(|node| node.calls(name)).sum::<u64>();
+        // Redis 6 counts subcommands together, and each dial but the first asks for the node's ID.
+        let ids = cluster.total_stats().dials.saturating_sub(1);
+        if Server::is_at_least(7, 0) { calls("cluster|slots") } else { calls("cluster") - ids }
     };
-    let together = || {
+let together = || {
         std::thread::scope(|threads| {
             (0..32).for_each(|_| _ = threads.spawn(|| cluster.get().unwrap().incr(&key).unwrap()))
         })
@@ -292,4 +291,24 @@ fn a_denied_asking_is_shown() {
     ] {
         says(&refused(outcome, "NOPERM"), "asking");
     }
+}
+
+#[test]
+fn a_stranger_at_a_known_address_is_refused_until_the_old_cluster_is_gone() {
+    let servers = testbed::Cluster::with_replicas();
+    let (key, stranger) = (servers.key_on(0, "n"), &servers.nodes[0]);
+    let [cluster, idle] = [(); 2].map(|()| client([stranger.url()]).unwrap());
+    let mut conn = cluster.get().unwrap();
+    conn.incr(&key).and(idle.warm()).unwrap();
+    wait_until("the replica has it", || servers.nodes[3].cli(&["DBSIZE"]) == "1");
+    servers.nodes[0].kill();
+    wait_for_promotion(&servers.nodes[3]);
+    servers.replace_with_stranger(0);
+
+    assert_eq!(conn.incr(&key).unwrap(), 2);
+    assert!((0..20).all(|_| cluster.primaries().unwrap().len() == 3));
+    assert_eq!(stranger.cli(&["DBSIZE"]), "0");
+
+    servers.nodes[1..].iter().for_each(Server::kill);
+    assert_eq!((conn.incr(&key).unwrap(), idle.get().unwrap().incr(&key).unwrap()), (1, 2));
 }

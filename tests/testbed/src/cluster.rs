@@ -37,14 +37,7 @@ impl Cluster {
             node.cli(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
         }
         for (index, node) in cluster.nodes[..PRIMARIES].iter().enumerate() {
-            let slots: Vec<String> =
-                Self::first_slots(index).map(|slot| slot.to_string()).collect();
-            node.cli(
-                &["CLUSTER", "ADDSLOTS"]
-                    .into_iter()
-                    .chain(slots.iter().map(String::as_str))
-                    .collect::<Vec<_>>(),
-            );
+            add_slots(node, Self::first_slots(index));
         }
         (1..count).for_each(|index| cluster.introduce(index));
         for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[PRIMARIES..]) {
@@ -73,6 +66,16 @@ impl Cluster {
                 &self.nodes[index].peer_port().to_string(),
             ]);
         }
+    }
+
+    /// Kills a node, and starts in its place a cluster of one that has every slot.
+    pub fn replace_with_stranger(&self, index: usize) {
+        let node = &self.nodes[index];
+        node.kill();
+        std::fs::remove_file(node.dir().join("nodes.conf")).unwrap();
+        node.restart_empty();
+        add_slots(node, 0..SLOTS);
+        wait_until("it serves", || node.cli(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
     }
 
     /// Adds a primary without slots.
@@ -191,4 +194,11 @@ impl Cluster {
 
 fn id(node: &Server) -> String {
     node.cli(&["CLUSTER", "MYID"])
+}
+
+fn add_slots(node: &Server, slots: Range<usize>) {
+    let slots = Vec::from_iter(slots.map(|slot| slot.to_string()));
+    node.cli(&Vec::from_iter(
+        ["CLUSTER", "ADDSLOTS"].into_iter().chain(slots.iter().map(String::as_str)),
+    ));
 }

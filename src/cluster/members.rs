@@ -1,0 +1,88 @@
+//! Telling this cluster's nodes from those of another that has taken over an address.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::slot_range::SlotRange;
+use crate::address::Address;
+use crate::client::{AnyClient, Client, Dispatch};
+use crate::conn::{Conn, Connector};
+use crate::error::{Error, ErrorKind, Result};
+use crate::options::Options;
+use crate::wait::{Limits, lock};
+
+/// How long a known node may take to say who it is.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// The IDs of the nodes in the latest slot map.
+#[derive(Default)]
+pub(super) struct Members(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    ids: HashSet<String>,
+    /// Where they are, but for those that have since failed to answer there.
+    witnesses: Vec<Address>,
+}
+
+impl Members {
+    pub fn set(&self, ranges: &[SlotRange], mut witnesses: Vec<Address>) {
+        fastrand::shuffle(&mut witnesses);
+        let ids = ranges.iter().flat_map(SlotRange::ids).map(Into::into).collect();
+        *lock(&self.0) = State { ids, witnesses };
+    }
+
+    /// Checks a new connection. A node that won't say who it is passes.
+    pub fn admit(&self, conn: &mut Conn, limits: &Limits) -> Result<()> {
+        if lock(&self.0).ids.is_empty() || self.recognizes(conn, limits)? != Some(false) {
+            return Ok(());
+        }
+        // A node that has just joined knows the others.
+        let ranges = match AnyClient::new(conn, limits).call("CLUSTER", "SLOTS") {
+            Err(error) if error.server().is_some() => Vec::new(),
+            ranges => ranges?,
+        };
+        self.admit_map(&ranges, conn.options(), limits)
+    }
+
+    /// Refuses a map without any known node for as long as one of those still answers. Once none
+    /// does, the cluster has been rebuilt.
+    pub fn admit_map(&self, ranges: &[SlotRange], from: &Options, limits: &Limits) -> Result<()> {
+        let state = lock(&self.0);
+        if state.ids.is_empty()
+            || ranges.iter().flat_map(SlotRange::ids).any(|id| state.ids.contains(id))
+        {
+            return Ok(());
+        }
+        let (witnesses, wait) = (state.witnesses.clone(), limits.start(None));
+        drop(state);
+        for witness in witnesses.into_iter().filter(|witness| witness != from.address()) {
+            let limits = wait.for_step().start(Some(PATIENCE)).for_step();
+            let dialed = Arc::new(from.moved_to(witness.clone())).dial(&limits);
+            if let Ok(Some(true)) = dialed.and_then(|mut conn| self.recognizes(&mut conn, &limits))
+            {
+                let why = format!(
+                    "this node is not part of the cluster, for which {witness} still answers"
+                );
+                return Err(Error::new(ErrorKind::Unavailable, why).on(from.address()));
+            }
+            wait.remaining()?;
+            lock(&self.0).witnesses.retain(|other| *other != witness);
+        }
+        Ok(())
+    }
+
+    /// `None` if the node won't say who it is.
+    fn recognizes(&self, conn: &mut Conn, limits: &Limits) -> Result<Option<bool>> {
+        match AnyClient::new(conn, limits).call::<String>("CLUSTER", "MYID") {
+            Ok(id) => Ok(Some(lock(&self.0).ids.contains(&id))),
+            Err(error) => match error.server() {
+                Some(reply) => {
+                    Ok(reply.message().contains("cluster support disabled").then_some(false))
+                }
+                None => Err(error),
+            },
+        }
+    }
+}
