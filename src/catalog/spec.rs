@@ -127,7 +127,7 @@ pub(crate) enum Spread {
     No,
     BySlot(Merge),
     EveryPrimary(Merge),
-    /// As `EveryPrimary`, and then to each replica that is up.
+    /// As `EveryPrimary`, and then to each other node that is up.
     EveryNode(Merge),
     /// One primary after another, as the cursor says.
     Scan,

@@ -33,6 +33,10 @@ impl Members {
         *lock(&self.0) = State { ids, witnesses };
     }
 
+    pub fn has(&self, id: &str) -> bool {
+        lock(&self.0).ids.contains(id)
+    }
+
     /// Checks a new connection. A node that won't say who it is passes.
     pub fn admit(&self, conn: &mut Conn, limits: &Limits) -> Result<()> {
         if lock(&self.0).ids.is_empty() || self.recognizes(conn, limits)? != Some(false) {
@@ -76,7 +80,7 @@ impl Members {
     /// `None` if the node won't say who it is.
     fn recognizes(&self, conn: &mut Conn, limits: &Limits) -> Result<Option<bool>> {
         match AnyClient::new(conn, limits).call::<String>("CLUSTER", "MYID") {
-            Ok(id) => Ok(Some(lock(&self.0).ids.contains(&id))),
+            Ok(id) => Ok(Some(self.has(&id))),
             Err(error) => match error.server() {
                 Some(reply) => {
                     Ok(reply.message().contains("cluster support disabled").then_some(false))

@@ -1,5 +1,6 @@
 //! Redis Cluster, as connections to each node and a table of slots.
 
+mod broadcast;
 mod conn;
 mod keys;
 mod members;

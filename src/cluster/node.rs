@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::members::Members;
 use crate::address::{Address, AddressMap};
 use crate::client::{AnyClient, Client};
+use crate::codec::FromReply;
 use crate::conn::{Conn, Connector};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::mux::Mux;
 use crate::options::Options;
 use crate::pool::{Pool, PoolSettings, PoolStats};
@@ -83,6 +84,17 @@ impl Node {
 
     fn all_conns(&self) -> impl Iterator<Item = &Conns> {
         iter::once(&self.conns).chain(&self.replica_conns)
+    }
+
+    /// It never waits for the pool, which blocking commands may have filled.
+    pub fn ask_cluster<T: FromReply>(&self, subcommand: &str, limits: &Limits) -> Result<T> {
+        let ask = |conn: &mut Conn| AnyClient::new(conn, limits).call("CLUSTER", subcommand);
+        match self.conns.pool.try_get_under(limits) {
+            Err(error) if error.kind() == ErrorKind::PoolExhausted => {
+                ask(&mut self.conns.pool.dial_apart(limits)?)
+            }
+            conn => ask(&mut *conn?),
+        }
     }
 
     pub fn warm(&self) -> Result<()> {

@@ -10,8 +10,6 @@ use super::node::{Node, Settings};
 use super::slot_map::SlotMap;
 use super::slot_range::SlotRange;
 use crate::address::Address;
-use crate::client::{AnyClient, Client};
-use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
 use crate::pool::PoolStats;
@@ -28,7 +26,7 @@ pub(super) struct Nodes {
     /// Spreads processes over the nodes, for commands without keys.
     pub preference: usize,
     seeds: Vec<Address>,
-    members: Arc<Members>,
+    pub members: Arc<Members>,
     state: Mutex<State>,
     stale: AtomicBool,
     refreshing: SingleFlight,
@@ -114,7 +112,7 @@ impl Nodes {
         lock(&self.state).asked_at = Some(asked_at);
         self.stale.store(false, Ordering::Relaxed);
         let slot_map = self.ask_any(wait, |node, limits| {
-            let ranges = slot_ranges(node, limits)?;
+            let ranges: Vec<SlotRange> = node.ask_cluster("SLOTS", limits)?;
             // A node can be reset and join another cluster without closing its connections.
             self.members.admit_map(&ranges, node.conns.pool.options(), limits)?;
             let slot_map =
@@ -177,14 +175,18 @@ impl Nodes {
         let mut state = lock(&self.state);
         let closed = state.closed;
         let node = state.nodes.entry(address).or_insert_with_key(|address| {
-            let node =
-                Node::new(self.options.moved_to(address.clone()), &self.settings, &self.members);
+            let node = self.new_node(address.clone());
             if closed {
                 node.close_with(client_closed());
             }
             Arc::new(node)
         });
         node.clone()
+    }
+
+    /// One that is not kept track of.
+    pub fn new_node(&self, address: Address) -> Node {
+        Node::new(self.options.moved_to(address), &self.settings, &self.members)
     }
 
     pub fn all(&self) -> Vec<Arc<Node>> {
@@ -212,15 +214,4 @@ impl Nodes {
 
 fn client_closed() -> Error {
     Error::closed("the cluster client is closed")
-}
-
-/// It never waits for the pool, which blocking commands may have filled.
-fn slot_ranges(node: &Node, limits: &Limits) -> Result<Vec<SlotRange>> {
-    let ask = |conn: &mut Conn| AnyClient::new(conn, limits).call("CLUSTER", "SLOTS");
-    match node.conns.pool.try_get_under(limits) {
-        Err(error) if error.kind() == ErrorKind::PoolExhausted => {
-            ask(&mut node.conns.pool.dial_apart(limits)?)
-        }
-        conn => ask(&mut *conn?),
-    }
 }

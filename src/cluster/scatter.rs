@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::broadcast;
 use super::keys::BatchKeys;
 use super::node::Node;
 use super::node_conn::NodeConn;
@@ -87,42 +88,25 @@ impl Scatter<'_> {
                 error.reached(Progress::unanswered(has_left))
             })?;
             if start < end && matches!(self.parts.spec(start).spread, Spread::EveryNode(_)) {
-                self.tell_replicas(start..end)?;
+                self.tell_the_rest(start..end)?;
             }
             start = end;
         }
         Ok(self.parts.roots.iter().flatten().copied().collect())
     }
 
-    /// Repeats on the replicas what every primary has accepted. One that is down, or slow, is left
-    /// out. The refusal of any other becomes the reply.
-    fn tell_replicas(&mut self, parts: Range<usize>) -> Result<()> {
+    /// Repeats on the other nodes what every primary has accepted. A refusal becomes the reply.
+    fn tell_the_rest(&mut self, parts: Range<usize>) -> Result<()> {
         let is_error = |root: &usize| self.frame.error(*root).is_some();
         if self.parts.roots[parts.clone()].iter().flatten().any(is_error) {
             return Ok(());
         }
-        let slot_map = self.slot_map.clone();
-        for replica in slot_map.shards.iter().flat_map(|shard| &shard.replicas) {
-            let remaining =
-                self.wait.remaining().map_err(|over| over.reached(Progress::Unknown))?;
-            let wait = self.wait.for_step().start(Some(SLOW.min(remaining / 2)));
-            let mut roots = Vec::new();
-            let told = NodeConn::open(&replica.conns, || false, &wait)
-                .and_then(|conn| conn.post([self.parts.encoded(parts.start)].into_iter(), &wait))
-                .and_then(|mut posted| {
-                    posted.collect(Duration::MAX, &wait, self.frame, &mut roots)
-                });
-            let refusal = roots.first().and_then(|&root| self.frame.error(root));
-            match (told, refusal.map(Error::from)) {
-                (Err(error), _) if !error.is_connection_failure() && !error.is_refusal() => {
-                    return Err(error.on(replica.address()).reached(Progress::Unknown));
-                }
-                (_, Some(refusal)) if !refusal.is_refusal() => {
-                    self.parts.roots[parts.start] = roots.pop();
-                    self.blame(parts.start, replica);
-                }
-                _ => {}
-            }
+        let command = self.parts.encoded(parts.start);
+        let refusal =
+            broadcast::to_the_rest(self.nodes, &self.slot_map, command, &self.wait, self.frame);
+        if let Some((node, root)) = refusal.map_err(|error| error.reached(Progress::Unknown))? {
+            self.parts.roots[parts.start] = Some(root);
+            self.blame(parts.start, &node);
         }
         Ok(())
     }

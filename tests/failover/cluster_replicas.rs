@@ -64,9 +64,9 @@ fn a_read_goes_elsewhere_if_its_replica_can_not_serve_it() {
 
 #[test]
 fn what_changes_a_node_reaches_every_node_that_is_up() {
-    let servers = testbed::Cluster::with_replicas();
-    let cluster = reading_replicas(&servers);
-    let mut conn = cluster.get().unwrap();
+    let mut servers = testbed::Cluster::with_replicas();
+    servers.add_node();
+    let mut conn = builder(servers.urls()).read_from_replicas(true).build().unwrap().get().unwrap();
     let hash = conn.script_load("return KEYS[1]").unwrap();
     conn.config_set(("slowlog-max-len", 77)).unwrap();
     conn.call::<()>("ACL", ("SETUSER", "ada")).unwrap();
@@ -92,7 +92,7 @@ fn what_changes_a_node_reaches_every_node_that_is_up() {
 #[test]
 fn wait_goes_with_the_writes_of_one_slot_wherever_that_is() {
     let servers = testbed::Cluster::with_replicas();
-    let (mut conn, key) = (reading_replicas(&servers).get().unwrap(), servers.key_on(0, "n"));
+    let (mut conn, key) = (builder(servers.urls()).build().unwrap().get().unwrap(), servers.key_on(0, "n"));
     says(&fails(conn.wait(1, PATIENCE), ErrorKind::Misuse), "put it in a pipeline");
 
     let (slot, mut pipeline) = (servers.slot(&key), Pipeline::new());

@@ -1,0 +1,70 @@
+//! Repeating a command that changes a node on those that have no slots of their own.
+
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::node::Node;
+use super::node_conn::NodeConn;
+use super::nodes::Nodes;
+use super::slot_map::SlotMap;
+use crate::catalog::Batch;
+use crate::codec::Frame;
+use crate::error::{Error, Result};
+use crate::wait::Wait;
+
+/// How long one of them may take.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// A node that is down, or slow, is left out. Returns the first other that refuses, and where its
+/// reply is.
+pub(super) fn to_the_rest(
+    nodes: &Nodes,
+    slot_map: &SlotMap,
+    command: (&Batch, Range<usize>),
+    wait: &Wait,
+    frame: &mut Frame,
+) -> Result<Option<(Arc<Node>, usize)>> {
+    let share = || wait.remaining().map(|left| wait.for_step().start(Some(PATIENCE.min(left / 2))));
+    let replicas = slot_map.shards.iter().flat_map(|shard| &shard.replicas).cloned();
+    let mut first_refusal = None;
+    for node in replicas.chain(unlisted(nodes, slot_map, &share()?)) {
+        let (wait, mut roots) = (share()?, Vec::new());
+        let told = NodeConn::open(&node.conns, || false, &wait)
+            .and_then(|conn| conn.post([command.clone()].into_iter(), &wait))
+            .and_then(|mut posted| posted.collect(Duration::MAX, &wait, frame, &mut roots));
+        let is_final =
+            |root: &usize| frame.error(*root).is_some_and(|reply| !Error::from(reply).is_refusal());
+        match told {
+            Err(error) if !error.is_connection_failure() && !error.is_refusal() => {
+                return Err(error.on(node.address()));
+            }
+            _ => {
+                first_refusal =
+                    first_refusal.or(roots.pop().filter(is_final).map(|root| (node, root)))
+            }
+        }
+    }
+    Ok(first_refusal)
+}
+
+/// What `CLUSTER SLOTS` leaves out: primaries without slots, and replicas that have copied nothing
+/// yet. Without `CLUSTER NODES`, as under an ACL, there are none.
+fn unlisted(nodes: &Nodes, slot_map: &SlotMap, wait: &Wait) -> Vec<Arc<Node>> {
+    let informant = &slot_map.shard(None, nodes.preference).primary;
+    let report: String = informant.ask_cluster("NODES", &wait.for_step()).unwrap_or_default();
+    let uses_names = informant.address().host().is_some_and(|host| host.parse::<IpAddr>().is_err());
+    let node = |line: &str| {
+        let mut fields = line.split(' ');
+        let (id, endpoint, flags) = (fields.next()?, fields.next()?, fields.next()?);
+        let is_down = flags.split(',').any(|flag| matches!(flag, "fail" | "handshake" | "noaddr"));
+        // It is `ip:port@bus-port`, and perhaps `,name`.
+        let ((ip, port), rest) =
+            endpoint.split_once('@').and_then(|(at, rest)| Some((at.rsplit_once(':')?, rest)))?;
+        let name = rest.split(',').nth(1).filter(|name| uses_names && !name.is_empty());
+        let address = nodes.settings.addresses.apply(name.unwrap_or(ip), port.parse().ok()?);
+        (!is_down && !nodes.members.has(id)).then(|| Arc::new(nodes.new_node(address)))
+    };
+    report.lines().filter_map(node).collect()
+}
