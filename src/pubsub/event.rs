@@ -57,11 +57,12 @@ pub(super) struct Inbox {
     events: VecDeque<Result<Event>>,
     bytes: usize,
     pub limit: usize,
+    pub dropped: u64,
 }
 
 impl Inbox {
     pub fn new(limit: usize) -> Self {
-        Self { events: VecDeque::new(), bytes: 0, limit }
+        Self { events: VecDeque::new(), bytes: 0, limit, dropped: 0 }
     }
 
     /// A message that does not fit is dropped, and the gap is marked. One always fits.
@@ -70,7 +71,7 @@ impl Inbox {
             && self.bytes > 0
             && self.bytes + size(&event) > self.limit
         {
-            event = Ok(Event::Reconnected);
+            (event, self.dropped) = (Ok(Event::Reconnected), self.dropped + 1);
         }
         if !matches!(
             (&event, self.events.back()),

@@ -156,6 +156,10 @@ fn a_slow_reader_gets_a_marked_gap_and_not_a_growing_queue() {
         let kept = std::iter::repeat_with(|| subscriber.recv().unwrap())
             .take_while(|event| *event != Event::Reconnected);
         assert_eq!(kept.count(), 9);
+        assert_eq!(
+            (subscriber.dropped_messages(), subscriber.handle().dropped_messages()),
+            (91, 91)
+        );
         publisher.publish("news", "fresh").unwrap();
         assert_eq!(next(&mut subscriber), "None news fresh");
     });
