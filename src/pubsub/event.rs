@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::codec::{FromReply, Value};
+use crate::codec::{FromReply, Reply, Value};
 use crate::error::Result;
 
 /// What [`Subscriber::recv`](crate::Subscriber::recv) returns.
@@ -21,8 +21,25 @@ pub enum Event {
 pub struct Message {
     pub(super) channel: Vec<u8>,
     pub(super) pattern: Option<Vec<u8>>,
-    pub(super) payload: Vec<u8>,
+    pub(super) payload: Payload,
     pub(super) is_shard: bool,
+}
+
+/// The server's own invalidations hold a list of keys, or nil for all of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Payload {
+    Bytes(Vec<u8>),
+    List(Vec<Vec<u8>>),
+    Nil,
+}
+
+impl FromReply for Payload {
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        match reply.len() {
+            Some(_) => reply.to().map(Self::List),
+            None => Ok(reply.to::<Option<_>>()?.map_or(Self::Nil, Self::Bytes)),
+        }
+    }
 }
 
 impl Message {
@@ -41,14 +58,22 @@ impl Message {
         self.is_shard
     }
 
-    /// What was published.
+    /// What was published. It is empty if the server sent a list or nil, as it does on
+    /// `__redis__:invalidate`: read those with [`to`](Self::to).
     pub fn payload(&self) -> &[u8] {
-        &self.payload
+        match &self.payload {
+            Payload::Bytes(bytes) => bytes,
+            Payload::List(_) | Payload::Nil => &[],
+        }
     }
 
     /// The payload, converted as a reply is.
     pub fn to<T: FromReply>(&self) -> Result<T> {
-        Value::Bulk(self.payload.clone()).to()
+        match self.payload.clone() {
+            Payload::Bytes(bytes) => Value::Bulk(bytes).to(),
+            Payload::List(items) => Value::Array(items.into_iter().map(Value::Bulk).collect()).to(),
+            Payload::Nil => Value::Nil.to(),
+        }
     }
 }
 
@@ -95,5 +120,10 @@ impl Inbox {
 fn size(event: &Result<Event>) -> usize {
     let Ok(Event::Message(Message { channel, pattern, payload, .. })) = event else { return 0 };
     // The allocator's share counts too, or tiny messages would take several times the limit.
-    2 * size_of::<Event>() + channel.len() + pattern.as_ref().map_or(0, Vec::len) + payload.len()
+    let payload = match payload {
+        Payload::Bytes(bytes) => bytes.len(),
+        Payload::List(items) => items.iter().map(|item| 2 * size_of_val(item) + item.len()).sum(),
+        Payload::Nil => 0,
+    };
+    2 * size_of::<Event>() + channel.len() + pattern.as_ref().map_or(0, Vec::len) + payload
 }

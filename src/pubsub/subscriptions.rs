@@ -207,6 +207,13 @@ impl Subscriptions {
             .map(|(request, _)| request);
         let answer = match incoming {
             Incoming::Message(message) => return self.inbox.push(Ok(Event::Message(message))),
+            Incoming::Invalidation(message) => {
+                let topic = Topic { family: Family::Channel, name: message.channel.clone() };
+                if self.wanted.contains_key(&topic) {
+                    self.inbox.push(Ok(Event::Message(message)));
+                }
+                return;
+            }
             Incoming::Aside => return,
             Incoming::Confirmed(request) if next == Some(&request) => Ok(()),
             Incoming::Refused(refusal) if next.is_some() => Err(refusal),

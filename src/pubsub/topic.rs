@@ -4,6 +4,8 @@ use super::event::Message;
 use crate::codec::{Kind, Reply};
 use crate::error::{Error, Result};
 
+const INVALIDATIONS: &[u8] = b"__redis__:invalidate";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Family {
     Channel,
@@ -44,6 +46,8 @@ impl Request {
 
 pub(super) enum Incoming {
     Message(Message),
+    /// What RESP3 has in place of a message on [`INVALIDATIONS`], subscribed to or not.
+    Invalidation(Message),
     Confirmed(Request),
     Refused(Error),
     /// A push about something else.
@@ -68,6 +72,14 @@ impl Incoming {
                 pattern,
                 payload,
                 is_shard: word == "smessage",
+            }));
+        } else if word == "invalidate" {
+            let (channel, payload) = (INVALIDATIONS.into(), parts.convert()?);
+            return Ok(Self::Invalidation(Message {
+                channel,
+                pattern: None,
+                payload,
+                is_shard: false,
             }));
         }
         for (family, subscribe, unsubscribe) in COMMANDS {

@@ -204,3 +204,21 @@ fn subscribing_during_an_outage_times_out_and_a_closed_pool_ends_it() {
         fails(subscriber.recv(), ErrorKind::Closed);
     });
 }
+
+#[test]
+fn a_message_that_holds_a_list_or_nil_is_delivered() {
+    both(|redis| {
+        let mut subscriber = Subscriber::new(redis.options()).unwrap();
+        subscriber.subscribe("__redis__:invalidate").unwrap();
+        let listed = redis.server.clients(TESTED).remove(0);
+        let (id, mut reader) = (listed["id=".len()..].split(' ').next().unwrap(), redis.conn());
+        reader.call::<()>("CLIENT", ("TRACKING", "ON", "REDIRECT", id)).unwrap();
+        for (change, keys) in [("SET key new", Some(vec!["key".to_owned()])), ("FLUSHALL", None)] {
+            reader.get::<String>("key").unwrap();
+            redis.cli(change);
+            let event = subscriber.recv_timeout(PATIENCE).unwrap();
+            let Some(Event::Message(message)) = event else { panic!("{event:?}") };
+            assert_eq!((message.to::<Option<_>>().unwrap(), message.payload()), (keys, &b""[..]));
+        }
+    });
+}
