@@ -8,7 +8,7 @@ use std::{fmt, mem, thread};
 use super::session::Session;
 use super::{Conn, RespStream, reuse};
 use crate::catalog::Request;
-use crate::codec::{Args, FromReply, Kind, Reply};
+use crate::codec::{Args, FromReply, Kind, Pushes, Reply};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::Options;
 use crate::wait::{Limits, lock};
@@ -189,7 +189,26 @@ impl ReceiveHalf {
         self.conn.error()
     }
 
-    pub(crate) fn receive_under<R>(
+    /// Reads from the stream at most once, and has `read` look at the reply or push that this
+    /// completes, if any. So the caller learns that bytes are coming.
+    pub(crate) fn receive_some<R>(
+        &mut self,
+        limits: &Limits,
+        read: impl FnOnce(Reply<'_>) -> Result<R>,
+    ) -> Result<Option<R>> {
+        let wait = self.conn.start(limits)?;
+        let read_some = |conn: &mut Conn| conn.stream.read_some(&mut conn.frame, Pushes::Deliver);
+        if !self.conn.guarded(&wait, read_some).map_err(Error::before_request)? {
+            return Ok(None);
+        }
+        let frame = &mut self.conn.frame;
+        if frame.kind(frame.latest()) != Kind::Push {
+            lock(&self.shared.session).answered(frame);
+        }
+        frame.consume(read).map(Some)
+    }
+
+    fn receive_under<R>(
         &mut self,
         limits: &Limits,
         read: impl FnOnce(Reply<'_>) -> Result<R>,

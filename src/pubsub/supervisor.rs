@@ -196,12 +196,13 @@ impl Drop for Supervisor {
 
 fn listen(shared: &Shared, id: ConnId, mut receiver: ReceiveHalf, limits: &Limits) {
     loop {
-        match receiver.receive_under(limits, Incoming::read) {
-            Ok(message @ Incoming::Message(_)) => {
+        match receiver.receive_some(limits, Incoming::read) {
+            Ok(Some(message @ Incoming::Message(_))) => {
                 lock(&shared.subscriptions).receive(id, message);
                 shared.arrived.notify_all();
             }
-            Ok(answer) => shared.change(|subscriptions| subscriptions.receive(id, answer)),
+            Ok(Some(answer)) => shared.change(|subscriptions| subscriptions.receive(id, answer)),
+            Ok(None) => lock(&shared.subscriptions).receive(id, Incoming::Aside),
             Err(error) => {
                 return shared.change(|subscriptions| subscriptions.lose(id, error));
             }

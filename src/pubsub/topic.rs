@@ -50,7 +50,7 @@ pub(super) enum Incoming {
     Invalidation(Message),
     Confirmed(Request),
     Refused(Error),
-    /// A push about something else.
+    /// A push about something else, or part of a message: only a sign of life.
     Aside,
 }
 

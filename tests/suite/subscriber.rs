@@ -222,3 +222,16 @@ fn a_message_that_holds_a_list_or_nil_is_delivered() {
         }
     });
 }
+
+#[test]
+fn a_large_message_that_comes_slowly_is_not_taken_for_silence() {
+    both(|redis| {
+        let line = Peer::trickling(redis.server.port());
+        let subscriber = Subscriber::new(redis.options_via(line.port())).unwrap();
+        let mut subscriber = subscriber.ping_interval(BRIEF * 8);
+        subscriber.subscribe("news").unwrap();
+        let text = "x".repeat(200_000);
+        redis.conn().publish("news", &text).unwrap();
+        assert!(next(&mut subscriber) == format!("None news {text}"));
+    });
+}

@@ -114,6 +114,26 @@ impl Peer {
         })
     }
 
+    /// A thin line to a port, which passes a kilobyte of replies every 10 ms.
+    pub fn trickling(port: u16) -> Self {
+        Self::new(move |client| {
+            let server = TcpStream::connect(("127.0.0.1", port))?;
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    let _ = io::copy(&mut &client, &mut &server);
+                    server.shutdown(Shutdown::Both)
+                });
+                let mut buffer = [0; 1000];
+                while let Ok(count @ 1..) = (&server).read(&mut buffer)
+                    && (&client).write_all(&buffer[..count]).is_ok()
+                {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                client.shutdown(Shutdown::Both)
+            })
+        })
+    }
+
     /// A long way to a port: it holds bytes back for half of `round_trip` in each direction, and
     /// does not limit their rate.
     pub fn distant(port: u16, round_trip: Duration) -> Self {
