@@ -1,5 +1,7 @@
 //! Whether an error may pass, and how far its request got. Every retry decides from these two.
 
+use std::error::Error as _;
+
 use super::{Error, ErrorKind, ServerError};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,6 +104,13 @@ impl Error {
     /// Whether the server turned the request down, without running it, for a reason that passes.
     pub(crate) fn is_refusal(&self) -> bool {
         self.0.class == Class::Refusal && self.0.progress != Progress::Ran
+    }
+
+    /// Whether a server has said no for a reason that does not pass, here or in what caused this.
+    pub(crate) fn is_denial(&self) -> bool {
+        let cause = || self.source()?.downcast_ref::<Self>();
+        (self.0.server.is_some() && self.0.class == Class::Final)
+            || cause().is_some_and(Self::is_denial)
     }
 
     /// Whether the request has not run because it belongs on another node.

@@ -163,14 +163,16 @@ impl Subscriptions {
         self.unplaced.push(topic);
     }
 
-    /// Notes a failure, and puts the next attempt off.
-    pub fn back_off(&mut self, why: Error) {
-        // A login that is turned down needs a person, so it is not kept quiet.
-        let is_denial =
-            |error: &Error| matches!(error.code(), Some("WRONGPASS" | "NOAUTH" | "NOPERM"));
-        if is_denial(&why) && !self.last_failure.as_ref().is_some_and(is_denial) {
+    /// A login that is turned down needs a person, so it is not kept quiet.
+    pub fn dial_failed(&mut self, why: Error) {
+        if why.is_denial() && !self.last_failure.as_ref().is_some_and(Error::is_denial) {
             self.inbox.push(Err(why.clone()));
         }
+        self.back_off(why);
+    }
+
+    /// Notes a failure, and puts the next attempt off.
+    fn back_off(&mut self, why: Error) {
         self.last_failure = Some(why);
         if self.retry_at.is_none() {
             self.failures = self.failures.saturating_add(1);

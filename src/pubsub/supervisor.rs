@@ -153,7 +153,7 @@ impl Supervisor {
             let conn = *tried.entry(node).or_insert_with_key(|node| {
                 self.conn_to(node)
                     .map_err(|error| {
-                        self.shared.change(|subscriptions| subscriptions.back_off(error))
+                        self.shared.change(|subscriptions| subscriptions.dial_failed(error))
                     })
                     .ok()
             });

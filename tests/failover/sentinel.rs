@@ -160,3 +160,15 @@ fn a_replica_that_refuses_to_serve_fails_one_call_and_is_avoided() {
         assert_eq!(conn.get("key").unwrap(), Some(7));
     }
 }
+
+#[test]
+fn a_subscriber_reports_that_the_sentinels_refuse_its_login() {
+    let server = Server::start();
+    let sentinel = Sentinels::lone(&server, 1);
+    let pool = Sentinel::new([sentinel.url()], SERVICE).unwrap().primary().unwrap();
+    let mut subscriber = pool.subscriber().unwrap();
+    subscriber.subscribe("news").unwrap();
+    sentinel.cli(&["ACL", "SETUSER", "default", ">secret"]);
+    server.cli(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    says(&subscriber.recv_timeout(PATIENCE).unwrap_err(), "NOAUTH");
+}

@@ -1,5 +1,7 @@
 //! `Subscriber`.
 
+use std::net::TcpStream;
+use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
@@ -233,5 +235,21 @@ fn a_large_message_that_comes_slowly_is_not_taken_for_silence() {
         let text = "x".repeat(200_000);
         redis.conn().publish("news", &text).unwrap();
         assert!(next(&mut subscriber) == format!("None news {text}"));
+    });
+}
+
+#[test]
+fn a_login_that_is_refused_in_any_words_is_reported() {
+    both_with("requirepass secret\n", |redis| {
+        let refusing = Peer::answering("-ERR WRONGPASS invalid username-password pair\r\n");
+        let ports = Mutex::new(vec![redis.server.port(), refusing.port(), redis.server.port()]);
+        let options = redis.options().password("secret").dialer(move |_, _| {
+            TcpStream::connect(("127.0.0.1", ports.lock().unwrap().pop().unwrap()))
+        });
+        let mut subscriber = Subscriber::new(options).unwrap();
+        subscriber.subscribe("news").unwrap();
+        redis.cli("CLIENT KILL TYPE pubsub");
+        says(&refused(subscriber.recv_timeout(PATIENCE), "ERR"), "WRONGPASS");
+        assert_eq!(next(&mut subscriber), "Reconnected");
     });
 }
