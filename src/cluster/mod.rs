@@ -10,6 +10,7 @@ mod nodes;
 mod parts;
 mod plan;
 mod redirect;
+mod route;
 mod scatter;
 mod slot;
 mod slot_map;
@@ -29,11 +30,10 @@ use slot_map::SlotMap;
 
 use crate::address::{Address, AddressMap};
 use crate::codec::{Arg, ArgList};
-use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::{Credentials, IntoOptions, Options};
 use crate::pool::{PoolSettings, PoolStats, PooledConn, pool_setters};
-use crate::pubsub::{self, Route, Subscriber};
+use crate::pubsub::Subscriber;
 use crate::source::source;
 use crate::wait::{Limits, Wait};
 
@@ -119,12 +119,7 @@ impl Cluster {
 
     /// Asks the cluster for its primaries that have slots.
     pub fn primaries(&self) -> Result<Vec<Address>> {
-        Ok(self
-            .present_slot_map()?
-            .shards
-            .iter()
-            .map(|shard| shard.primary.address().clone())
-            .collect())
+        Ok(self.present_slot_map()?.primaries())
     }
 
     /// Asks the cluster for the replicas of those primaries.
@@ -171,6 +166,10 @@ impl Cluster {
         self.0.close();
     }
 
+    fn options(&self) -> &Options {
+        &self.0.options
+    }
+
     fn wait(&self) -> Wait {
         Wait::at_most(self.0.options.timeout)
     }
@@ -181,46 +180,6 @@ impl Cluster {
 }
 
 source!(Cluster, ClusterConn);
-
-impl Route for Cluster {
-    fn dial(&self, node: &pubsub::Node, limits: &Limits) -> Result<Conn> {
-        let wait = limits.start(Some(self.0.options.connect_timeout));
-        match node {
-            None => self.0.ask_any(&wait, |node, limits| node.conns.pool.dial_apart(limits)),
-            Some(address) => {
-                let node = self.0.node(address.clone());
-                node.conns.pool.dial_apart(limits).inspect_err(|_| node.set_suspect(true))
-            }
-        }
-    }
-
-    fn options(&self) -> &Options {
-        &self.0.options
-    }
-
-    fn is_closed(&self) -> bool {
-        self.0.is_closed()
-    }
-
-    fn node_for(&self, shard_channel: &[u8]) -> pubsub::Node {
-        Some(
-            self.0
-                .known_slot_map()?
-                .shard(Some(slot_of(shard_channel)), self.0.preference)
-                .primary
-                .address()
-                .clone(),
-        )
-    }
-
-    fn refresh(&self, limits: &Limits) {
-        // If this fails, so will the dial that follows, and that is reported.
-        let _ = self.0.slot_map_since(
-            Some(Instant::now()),
-            &limits.start(Some(self.0.options.connect_timeout)),
-        );
-    }
-}
 
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

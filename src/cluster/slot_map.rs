@@ -89,6 +89,10 @@ impl SlotMap {
         self.shards.iter().flat_map(|shard| [&shard.primary].into_iter().chain(&shard.replicas))
     }
 
+    pub fn primaries(&self) -> Vec<Address> {
+        self.shards.iter().map(|shard| shard.primary.address().clone()).collect()
+    }
+
     pub fn has(&self, node: &Node) -> bool {
         self.nodes().any(|listed| listed.address() == node.address())
     }

@@ -3,14 +3,19 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use super::subscriptions::{ConnId, Job, Subscriptions};
 use super::topic::{Family, Incoming, Request, Topic};
 use crate::address::Address;
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
 use crate::wait::{Cancel, Limits, lock, nap};
+
+/// How often a cluster is asked for its primaries. A node that is removed goes on answering pings,
+/// and just hears no more messages.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A node of a cluster, or `None` for any server.
 pub(crate) type Node = Option<Address>;
@@ -27,8 +32,13 @@ pub(crate) trait Route: Send + 'static {
         None
     }
 
-    /// Finds out what has changed, after a failure.
-    fn refresh(&self, _limits: &Limits) {}
+    /// The primaries, if this is a cluster. Its subscribers use no other node.
+    fn primaries(&self) -> Option<Vec<Address>> {
+        None
+    }
+
+    /// Finds out what has changed, unless that has been done `since` then.
+    fn refresh(&self, _since: Instant, _limits: &Limits) {}
 }
 
 pub(super) struct Shared {
@@ -59,6 +69,8 @@ impl Shared {
 
 struct Connection {
     id: ConnId,
+    /// Those that it was dialed with, which name its server.
+    options: Arc<Options>,
     sender: SendHalf,
     /// Cancelled when the connection is lost.
     limits: Limits,
@@ -70,6 +82,7 @@ struct Supervisor {
     route: Box<dyn Route>,
     conns: HashMap<Node, Connection>,
     next_id: ConnId,
+    next_survey: Option<Instant>,
 }
 
 /// Dials at once, so that a wrong address or password is this call's error.
@@ -81,8 +94,14 @@ pub(super) fn start(route: Box<dyn Route>) -> Result<(Arc<Shared>, JoinHandle<()
         options: route.options().clone(),
         closing: Cancel::new(),
     });
-    let mut supervisor =
-        Supervisor { shared: shared.clone(), route, conns: HashMap::new(), next_id: 0 };
+    let next_survey = route.primaries().map(|_| Instant::now() + SURVEY_INTERVAL);
+    let mut supervisor = Supervisor {
+        shared: shared.clone(),
+        route,
+        conns: HashMap::new(),
+        next_id: 0,
+        next_survey,
+    };
     supervisor.conn_to(&None)?;
     Ok((
         shared,
@@ -93,6 +112,9 @@ pub(super) fn start(route: Box<dyn Route>) -> Result<(Arc<Shared>, JoinHandle<()
 impl Supervisor {
     fn run(mut self) {
         loop {
+            if self.next_survey.is_some_and(|due| due <= Instant::now()) {
+                self.survey();
+            }
             self.close_lost_conns();
             let mut subscriptions = lock(&self.shared.subscriptions);
             if subscriptions.end.is_some() {
@@ -102,6 +124,8 @@ impl Supervisor {
                 Job::Rest(time) => {
                     // A lost connection may have answered a request to unsubscribe.
                     self.shared.changed.notify_all();
+                    let until = |due: Instant| due.saturating_duration_since(Instant::now());
+                    let time = self.next_survey.into_iter().map(until).fold(time, Duration::min);
                     drop(nap(&self.shared.changed, subscriptions, time));
                 }
                 Job::Write(id, requests) => {
@@ -114,6 +138,25 @@ impl Supervisor {
                 }
             }
         }
+    }
+
+    /// Leaves the nodes that are no longer primaries.
+    fn survey(&mut self) {
+        let since = Instant::now().checked_sub(SURVEY_INTERVAL / 2).unwrap_or_else(Instant::now);
+        self.route.refresh(since, &Limits::cancel(&self.shared.closing));
+        self.next_survey = Some(Instant::now() + SURVEY_INTERVAL);
+        self.leave_former_primaries();
+    }
+
+    fn leave_former_primaries(&mut self) {
+        let Some(primaries) = self.route.primaries() else { return };
+        for conn in self.conns.values().filter(|conn| !primaries.contains(conn.options.address())) {
+            let why = Error::new(ErrorKind::Unavailable, "the node is no longer a primary");
+            self.shared.change(|subscriptions| {
+                subscriptions.lose(conn.id, why.on(conn.options.address()))
+            });
+        }
+        self.close_lost_conns();
     }
 
     fn close_lost_conns(&mut self) {
@@ -144,8 +187,9 @@ impl Supervisor {
 
     fn place(&mut self, topics: Vec<Topic>, after_failure: bool) {
         if after_failure {
-            self.route.refresh(&Limits::cancel(&self.shared.closing));
+            self.route.refresh(Instant::now(), &Limits::cancel(&self.shared.closing));
         }
+        self.leave_former_primaries();
         let mut tried = HashMap::new();
         for topic in topics {
             let node =
@@ -168,8 +212,8 @@ impl Supervisor {
         if let Some(conn) = self.conns.get(node) {
             return Ok(conn.id);
         }
-        let (sender, receiver) =
-            self.route.dial(node, &Limits::cancel(&self.shared.closing))?.split()?;
+        let conn = self.route.dial(node, &Limits::cancel(&self.shared.closing))?;
+        let (options, (sender, receiver)) = (conn.shared_options(), conn.split()?);
         let (id, hang_up, shared) = (self.next_id, Cancel::new(), self.shared.clone());
         self.next_id += 1;
         let limits = Limits::cancel(&hang_up);
@@ -181,7 +225,7 @@ impl Supervisor {
             .name("redial-listener".into())
             .spawn(move || listen(&shared, id, receiver, &reading))?;
         subscriptions.add_conn(id, hang_up);
-        self.conns.insert(node.clone(), Connection { id, sender, limits, reader });
+        self.conns.insert(node.clone(), Connection { id, options, sender, limits, reader });
         Ok(id)
     }
 }

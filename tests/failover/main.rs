@@ -7,6 +7,7 @@
 #[path = "../suite/support.rs"]
 mod support;
 
+mod cluster_subscribers;
 mod counters;
 mod sentinel;
 mod servers;

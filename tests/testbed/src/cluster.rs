@@ -78,6 +78,15 @@ impl Cluster {
         wait_until("it serves", || node.cli(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
     }
 
+    /// Takes a node without slots or replicas out, as `redis-cli --cluster del-node` does. It stays
+    /// up for as long as the result lives.
+    pub fn remove_node(&mut self, index: usize) -> Server {
+        let removed = self.nodes.remove(index);
+        self.nodes.iter().for_each(|node| drop(node.cli(&["CLUSTER", "FORGET", &id(&removed)])));
+        removed.cli(&["CLUSTER", "RESET", "SOFT"]);
+        removed
+    }
+
     /// Adds a primary without slots.
     pub fn add_node(&mut self) {
         self.nodes.push(Server::with(&self.config));
