@@ -139,7 +139,8 @@ impl Cluster {
         Ok(self.0.slot_map(&self.wait())?.shard(slot, self.0.preference).primary.address().clone())
     }
 
-    /// A subscriber that follows shard channels to whichever node has them.
+    /// A subscriber that follows shard channels to whichever node has them, and gets the keyspace
+    /// events of every primary.
     pub fn subscriber(&self) -> Result<Subscriber> {
         self.get()?;
         Subscriber::over(self.clone())

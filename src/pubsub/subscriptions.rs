@@ -5,8 +5,8 @@ use std::mem;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::event::{Event, Inbox};
-use super::topic::{Family, Incoming, Request, Topic};
+use super::event::{Event, Inbox, Message};
+use super::topic::{Family, Incoming, Request, Topic, is_local};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::{Backoff, Cancel};
 
@@ -16,12 +16,23 @@ const BACKOFF: Backoff = Backoff::millis(50, 2000);
 pub(super) type Outcome = Arc<OnceLock<Result<()>>>;
 pub(super) type ConnId = u64;
 
+#[derive(Default)]
 struct Subscription {
     /// Also tells it from an earlier subscription to the same topic.
     outcome: Outcome,
-    conn: Option<ConnId>,
+    /// Where it has been asked for, and whether each has confirmed it. Only a topic that each node
+    /// of a cluster has its own messages for has several.
+    conns: Vec<(ConnId, bool)>,
+    /// It has every connection that it needs.
+    is_placed: bool,
     /// It has been confirmed once, and is not now.
     interrupted: bool,
+}
+
+impl Subscription {
+    fn is_on(&self, id: ConnId) -> bool {
+        self.conns.iter().any(|&(conn, _)| conn == id)
+    }
 }
 
 /// One connection.
@@ -74,21 +85,25 @@ impl Subscriptions {
         }
     }
 
-    pub fn subscribe(&mut self, topic: Topic) -> Outcome {
+    pub fn subscribe(&mut self, topic: Topic) -> Vec<Outcome> {
         let subscription = self.wanted.entry(topic).or_insert_with_key(|topic| {
             self.unplaced.push(topic.clone());
-            Subscription { outcome: Outcome::default(), conn: None, interrupted: false }
+            Subscription::default()
         });
-        subscription.outcome.clone()
+        vec![subscription.outcome.clone()]
     }
 
-    pub fn unsubscribe(&mut self, topic: Topic) -> Outcome {
-        let outcome = Outcome::default();
-        match self.remove(&topic, Ok(())).and_then(|conn| self.conns.get_mut(&conn)) {
-            Some(conn) => conn.ask(Request::Unsubscribe(topic), outcome.clone()),
-            None => drop(outcome.set(Ok(()))),
-        }
-        outcome
+    /// There is an outcome for each connection that has the topic.
+    pub fn unsubscribe(&mut self, topic: Topic) -> Vec<Outcome> {
+        self.resume(&topic);
+        let Some(subscription) = self.wanted.remove(&topic) else { return Vec::new() };
+        let _ = subscription.outcome.set(Ok(()));
+        let ask = |(id, _): (ConnId, bool)| {
+            let outcome = Outcome::default();
+            self.conns.get_mut(&id)?.ask(Request::Unsubscribe(topic.clone()), outcome.clone());
+            Some(outcome)
+        };
+        subscription.conns.into_iter().filter_map(ask).collect()
     }
 
     /// Gives up a subscription that has not been confirmed in time.
@@ -104,13 +119,6 @@ impl Subscriptions {
 
     pub fn topics(&self) -> Vec<Topic> {
         self.wanted.keys().cloned().collect()
-    }
-
-    fn remove(&mut self, topic: &Topic, outcome: Result<()>) -> Option<ConnId> {
-        self.resume(topic);
-        let subscription = self.wanted.remove(topic)?;
-        let _ = subscription.outcome.set(outcome);
-        subscription.conn
     }
 
     /// Ends a topic's interruption. The end of the last one is the end of the gap.
@@ -139,28 +147,58 @@ impl Subscriptions {
         self.conns.contains_key(&id)
     }
 
-    /// Puts a topic on a connection, or keeps it for the next attempt.
-    pub fn place(&mut self, topic: Topic, id: Option<ConnId>) {
-        let Some(wanted) = self.wanted.get_mut(&topic).filter(|wanted| wanted.conn.is_none())
-        else {
+    /// Puts a topic on the connections that it needs. If one of them is missing, the topic is kept
+    /// for the next attempt too.
+    pub fn place(&mut self, topic: Topic, ids: &[Option<ConnId>]) {
+        let Some(wanted) = self.wanted.get_mut(&topic).filter(|wanted| !wanted.is_placed) else {
             return;
         };
-        match id.and_then(|id| self.conns.get_mut(&id)) {
-            Some(conn) => {
-                wanted.conn = id;
-                conn.ask(Request::Subscribe(topic), wanted.outcome.clone());
+        wanted.is_placed = true;
+        for id in ids {
+            match id.and_then(|id| Some((id, self.conns.get_mut(&id)?))) {
+                Some((id, _)) if wanted.is_on(id) => {}
+                Some((id, conn)) => {
+                    wanted.conns.push((id, false));
+                    conn.ask(Request::Subscribe(topic.clone()), wanted.outcome.clone());
+                }
+                None => wanted.is_placed = false,
             }
-            None => self.unplaced.push(topic),
         }
+        if wanted.is_placed { self.confirm(&topic) } else { self.unplaced.push(topic) }
     }
 
-    fn displace(&mut self, topic: Topic) {
+    /// Has the topics that need each primary placed again, if they lack the connection to one.
+    pub fn require_on(&mut self, primaries: &[Option<ConnId>]) {
+        let lacks_one = |(topic, wanted): &(&Topic, &Subscription)| {
+            topic.may_be_local()
+                && !primaries.iter().all(|id| id.is_some_and(|id| wanted.is_on(id)))
+        };
+        let topics =
+            Vec::from_iter(self.wanted.iter().filter(lacks_one).map(|(topic, _)| topic.clone()));
+        topics.into_iter().for_each(|topic| self.displace(topic, None));
+    }
+
+    fn displace(&mut self, topic: Topic, from: Option<ConnId>) {
         let Some(wanted) = self.wanted.get_mut(&topic) else { return };
-        wanted.conn = None;
+        wanted.conns.retain(|&(id, _)| Some(id) != from);
         if wanted.outcome.get().is_some() && !mem::replace(&mut wanted.interrupted, true) {
             self.interrupted += 1;
         }
-        self.unplaced.push(topic);
+        if mem::take(&mut wanted.is_placed) {
+            self.unplaced.push(topic);
+        }
+    }
+
+    /// Tells the caller, or ends the topic's interruption, once all of its connections have it.
+    fn confirm(&mut self, topic: &Topic) {
+        let is_whole =
+            |wanted: &&Subscription| wanted.is_placed && wanted.conns.iter().all(|conn| conn.1);
+        let Some(wanted) = self.wanted.get(topic).filter(is_whole) else { return };
+        let _ = wanted.outcome.set(Ok(()));
+        self.resume(topic);
+        if self.interrupted == 0 && self.unplaced.is_empty() {
+            (self.failures, self.last_failure) = (0, None);
+        }
     }
 
     /// A login that is turned down needs a person, so it is not kept quiet.
@@ -188,9 +226,9 @@ impl Subscriptions {
                 let _ = outcome.set(Ok(()));
             }
         }
-        let on_conn = self.wanted.iter().filter(|(_, wanted)| wanted.conn == Some(id));
+        let on_conn = self.wanted.iter().filter(|(_, wanted)| wanted.is_on(id));
         let topics: Vec<Topic> = on_conn.map(|(topic, _)| topic.clone()).collect();
-        topics.into_iter().for_each(|topic| self.displace(topic));
+        topics.into_iter().for_each(|topic| self.displace(topic, Some(id)));
         self.back_off(why);
     }
 
@@ -208,7 +246,7 @@ impl Subscriptions {
             .filter(|_| conn.awaited.len() > conn.unsent)
             .map(|(request, _)| request);
         let answer = match incoming {
-            Incoming::Message(message) => return self.inbox.push(Ok(Event::Message(message))),
+            Incoming::Message(message) => return self.deliver(id, message),
             Incoming::Invalidation(message) => {
                 let topic = Topic { family: Family::Channel, name: message.channel.clone() };
                 if self.wanted.contains_key(&topic) {
@@ -221,8 +259,8 @@ impl Subscriptions {
             Incoming::Refused(refusal) if next.is_some() => Err(refusal),
             // A cluster node says this unasked when the channel's slot has moved.
             Incoming::Confirmed(Request::Unsubscribe(topic)) if topic.family == Family::Shard => {
-                if self.wanted.get(&topic).is_some_and(|wanted| wanted.conn == Some(id)) {
-                    self.displace(topic);
+                if self.wanted.get(&topic).is_some_and(|wanted| wanted.is_on(id)) {
+                    self.displace(topic, Some(id));
                     self.back_off(Error::new(ErrorKind::Unavailable, "a shard channel moved"));
                 }
                 return;
@@ -238,6 +276,19 @@ impl Subscriptions {
         }
     }
 
+    /// A pattern that is on several nodes gets an ordinary message from each, and the first counts.
+    fn deliver(&mut self, id: ConnId, message: Message) {
+        let is_echo = self.conns.len() > 1
+            && !is_local(&message.channel)
+            && message.pattern.clone().is_some_and(|name| {
+                let wanted = self.wanted.get(&Topic { family: Family::Pattern, name });
+                wanted.and_then(|wanted| wanted.conns.first()).is_some_and(|first| first.0 != id)
+            });
+        if !is_echo {
+            self.inbox.push(Ok(Event::Message(message)));
+        }
+    }
+
     fn answer(&mut self, id: ConnId, request: Request, outcome: &Outcome, answer: Result<()>) {
         let (name, _) = request.command();
         match (request, answer.map_err(|refusal| refusal.during(name))) {
@@ -249,16 +300,15 @@ impl Subscriptions {
             }
             (Request::Subscribe(topic), _) if !self.is_current(&topic, id, outcome) => {}
             (Request::Subscribe(topic), Ok(())) => {
-                let _ = outcome.set(Ok(()));
-                self.resume(&topic);
-                if self.interrupted == 0 && self.unplaced.is_empty() {
-                    (self.failures, self.last_failure) = (0, None);
-                }
+                let conns =
+                    self.wanted.get_mut(&topic).into_iter().flat_map(|wanted| &mut wanted.conns);
+                conns.filter(|conn| conn.0 == id).for_each(|conn| conn.1 = true);
+                self.confirm(&topic);
             }
             (Request::Subscribe(topic), Err(refusal))
                 if refusal.is_refusal() || refusal.is_redirect() =>
             {
-                self.displace(topic);
+                self.displace(topic, Some(id));
                 self.back_off(refusal);
             }
             (Request::Subscribe(topic), Err(refusal)) => {
@@ -268,7 +318,11 @@ impl Subscriptions {
                         .clone()
                         .within(format_args!("no longer subscribed to `{name:.64}`"))));
                 }
-                self.remove(&topic, Err(refusal));
+                let _ = outcome.set(Err(refusal));
+                self.wanted
+                    .entry(topic.clone())
+                    .and_modify(|wanted| wanted.conns.retain(|conn| conn.0 != id));
+                self.unsubscribe(topic);
             }
         }
     }
@@ -276,7 +330,7 @@ impl Subscriptions {
     fn is_current(&self, topic: &Topic, id: ConnId, outcome: &Outcome) -> bool {
         self.wanted
             .get(topic)
-            .is_some_and(|wanted| wanted.conn == Some(id) && Arc::ptr_eq(&wanted.outcome, outcome))
+            .is_some_and(|wanted| wanted.is_on(id) && Arc::ptr_eq(&wanted.outcome, outcome))
     }
 
     pub fn next_job(&mut self) -> Job {

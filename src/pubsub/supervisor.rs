@@ -140,14 +140,18 @@ impl Supervisor {
         }
     }
 
-    /// Leaves the nodes that are no longer primaries.
+    /// Follows the primaries as they come and go.
     fn survey(&mut self) {
         let since = Instant::now().checked_sub(SURVEY_INTERVAL / 2).unwrap_or_else(Instant::now);
         self.route.refresh(since, &Limits::cancel(&self.shared.closing));
         self.next_survey = Some(Instant::now() + SURVEY_INTERVAL);
         self.leave_former_primaries();
+        let conn = |address| self.conns.get(&Some(address)).map(|conn| conn.id);
+        let primaries = Vec::from_iter(self.route.primaries().into_iter().flatten().map(conn));
+        lock(&self.shared.subscriptions).require_on(&primaries);
     }
 
+    /// One that has become a replica would repeat the keyspace events of its successor.
     fn leave_former_primaries(&mut self) {
         let Some(primaries) = self.route.primaries() else { return };
         for conn in self.conns.values().filter(|conn| !primaries.contains(conn.options.address())) {
@@ -190,19 +194,30 @@ impl Supervisor {
             self.route.refresh(Instant::now(), &Limits::cancel(&self.shared.closing));
         }
         self.leave_former_primaries();
-        let mut tried = HashMap::new();
+        let (primaries, mut tried) = (self.route.primaries(), HashMap::new());
         for topic in topics {
-            let node =
-                if topic.family == Family::Shard { self.route.node_for(&topic.name) } else { None };
-            let conn = *tried.entry(node).or_insert_with_key(|node| {
-                self.conn_to(node)
-                    .map_err(|error| {
-                        self.shared.change(|subscriptions| subscriptions.dial_failed(error))
-                    })
-                    .ok()
-            });
-            lock(&self.shared.subscriptions).place(topic, conn);
+            let nodes = match &primaries {
+                Some(primaries) if topic.may_be_local() => {
+                    primaries.iter().cloned().map(Some).collect()
+                }
+                _ if topic.family == Family::Shard => vec![self.route.node_for(&topic.name)],
+                _ => vec![None],
+            };
+            let conn = |node| {
+                *tried.entry(node).or_insert_with_key(|node| {
+                    let dialed = self.conn_to(node);
+                    dialed
+                        .map_err(|error| {
+                            self.shared.change(|subscriptions| subscriptions.dial_failed(error))
+                        })
+                        .ok()
+                })
+            };
+            let conns = Vec::from_iter(nodes.into_iter().map(conn));
+            lock(&self.shared.subscriptions).place(topic, &conns);
         }
+        // A topic that has only lost a node is whole again at once.
+        self.shared.change(|_| ());
         if tried.values().any(Option::is_none) && self.route.is_closed() {
             self.shared.close("the subscriber's pool is closed");
         }

@@ -5,6 +5,15 @@ use crate::codec::{Kind, Reply};
 use crate::error::{Error, Result};
 
 const INVALIDATIONS: &[u8] = b"__redis__:invalidate";
+const LOCAL_PREFIXES: [&[u8]; 7] = [
+    b"__keyspace@",
+    b"__keyevent@",
+    b"__subkeyspace@",
+    b"__subkeyevent@",
+    b"__subkeyspaceitem@",
+    b"__subkeyspaceevent@",
+    INVALIDATIONS,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Family {
@@ -17,6 +26,26 @@ pub(super) enum Family {
 pub(super) struct Topic {
     pub family: Family,
     pub name: Vec<u8>,
+}
+
+impl Topic {
+    /// Whether it may cover a channel that only its own node publishes to. A pattern is judged by
+    /// its text before the first wildcard.
+    pub fn may_be_local(&self) -> bool {
+        match (self.family, self.name.iter().position(|byte| b"*?[\\".contains(byte))) {
+            (Family::Shard, _) => false,
+            (Family::Pattern, Some(wildcard)) => {
+                let start = &self.name[..wildcard];
+                is_local(start) || LOCAL_PREFIXES.iter().any(|prefix| prefix.starts_with(start))
+            }
+            _ => is_local(&self.name),
+        }
+    }
+}
+
+/// Whether a cluster keeps a channel's messages on the node that publishes them.
+pub(super) fn is_local(channel: &[u8]) -> bool {
+    LOCAL_PREFIXES.iter().any(|prefix| channel.starts_with(prefix))
 }
 
 /// A command with exactly one answer. It names a single topic, as several get a confirmation

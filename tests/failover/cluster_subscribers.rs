@@ -2,7 +2,7 @@
 
 use redial::prelude::*;
 
-use crate::servers::seeds;
+use crate::servers::{seeds, wait_for_promotion};
 use crate::support::*;
 
 #[track_caller]
@@ -34,4 +34,79 @@ fn a_subscriber_leaves_a_node_that_is_removed_and_stays_up() {
     servers.nodes[0].cli(&["PUBLISH", "news", "hello"]);
     assert_eq!(next(&mut subscriber), "hello");
     wait_until("it has hung up", || removed.clients(TESTED).is_empty());
+}
+
+/// What comes before the marks, which every primary sends last. It is sorted.
+fn events_before(subscriber: &mut Subscriber, marks: &[String]) -> Vec<String> {
+    let (mut events, mut awaited) = (Vec::new(), marks.len());
+    while awaited > 0 {
+        match next(subscriber) {
+            event if marks.contains(&event) => awaited -= 1,
+            // Nodes learn of a change one by one, so it can be marked more than once.
+            event if event == "Reconnected" => {}
+            event => events.push(event),
+        }
+    }
+    events.sort();
+    events
+}
+
+#[test]
+fn keyspace_events_come_once_from_every_primary_as_primaries_come_and_go() {
+    let mut servers = testbed::Cluster::with(true, None, "notify-keyspace-events E$\n");
+    let cluster = Cluster::new(seeds(&servers, Protocol::Resp3)).unwrap();
+    let mut keys = Vec::from_iter((0..3).map(|primary| servers.key_on(primary, "key")));
+    let mut subscribers = [(); 4].map(|()| cluster.subscriber().unwrap());
+    subscribers[0].subscribe("__keyevent@0__:incrby").unwrap();
+    for (subscriber, pattern) in subscribers[1..].iter().zip(["__keyevent@0__:*", "__k?y*", "*by"])
+    {
+        subscriber.psubscribe(pattern).unwrap();
+    }
+    let check = |subscribers: &mut [Subscriber], keys: &[String]| {
+        let marks = Vec::from_iter(keys.iter().map(|key| format!("{{{key}}}mark")));
+        let mut sorted = keys.to_vec();
+        sorted.sort();
+        keys.iter().for_each(|key| _ = cluster.get().unwrap().incr(key).unwrap());
+        marks.iter().for_each(|mark| _ = cluster.get().unwrap().incr(mark).unwrap());
+        for subscriber in subscribers {
+            assert_eq!(events_before(subscriber, &marks), sorted);
+        }
+    };
+    let all_reconnect = |subscribers: &mut [Subscriber]| {
+        subscribers.iter_mut().for_each(|subscriber| assert_eq!(next(subscriber), "Reconnected"));
+    };
+    check(&mut subscribers, &keys);
+
+    servers.nodes[3].cli(&["CLUSTER", "FAILOVER"]);
+    wait_for_promotion(&servers.nodes[3]);
+    all_reconnect(&mut subscribers);
+    servers.wait_until_agreed();
+    wait_until("the old primary is left", || servers.nodes[0].cli(&["PUBSUB", "NUMPAT"]) == "0");
+    check(&mut subscribers, &keys);
+
+    servers.add_node();
+    keys.push(servers.key_on(1, "another"));
+    servers.move_slot(servers.slot(&keys[3]), 1, 6);
+    all_reconnect(&mut subscribers);
+    check(&mut subscribers, &keys);
+
+    subscribers.iter().for_each(|subscriber| subscriber.unsubscribe_all().unwrap());
+    assert!(servers.nodes.iter().all(|node| node.cli(&["PUBSUB", "NUMPAT"]) == "0"));
+}
+
+#[test]
+fn a_pattern_that_is_on_every_primary_gets_an_ordinary_message_once() {
+    let servers = testbed::Cluster::with(false, None, "notify-keyspace-events E$\n");
+    let cluster = Cluster::new(seeds(&servers, Protocol::Resp2)).unwrap();
+    let mut subscriber = cluster.subscriber().unwrap();
+    subscriber.psubscribe("*").unwrap();
+    let mut witnesses =
+        Vec::from_iter(servers.urls().iter().map(|url| Subscriber::new(url).unwrap()));
+    witnesses.iter().for_each(|witness| witness.subscribe("news").unwrap());
+    servers.nodes[0].cli(&["PUBLISH", "news", "hello"]);
+    witnesses.iter_mut().for_each(|witness| assert_eq!(next(witness), "hello"));
+
+    let marks = [0, 1, 2].map(|primary| servers.key_on(primary, "mark"));
+    marks.iter().for_each(|mark| _ = cluster.get().unwrap().incr(mark).unwrap());
+    assert_eq!(events_before(&mut subscriber, &marks), ["hello"]);
 }

@@ -31,7 +31,7 @@ impl World {
                     subscriptions.add_conn(server.id, Cancel::new());
                 }
                 let conn = subscriptions.has_conn(server.id).then_some(server.id);
-                topics.into_iter().for_each(|topic| subscriptions.place(topic, conn));
+                topics.into_iter().for_each(|topic| subscriptions.place(topic, &[conn]));
             }
         }
         true
@@ -65,13 +65,13 @@ fn the_server_ends_up_with_what_is_wanted_and_every_gap_is_marked() {
             let topic = Topic { family: Family::Channel, name: vec![random.u8(..4)] };
             match random.u8(..12) {
                 0 | 1 => {
-                    let outcome = world.subscriptions.subscribe(topic.clone());
+                    let outcome = world.subscriptions.subscribe(topic.clone()).remove(0);
                     outcomes.push(outcome.clone());
                     wanted.insert(topic, outcome);
                 }
                 2 => {
                     wanted.remove(&topic);
-                    outcomes.push(world.subscriptions.unsubscribe(topic));
+                    outcomes.extend(world.subscriptions.unsubscribe(topic));
                 }
                 3 => {
                     has_gap |= wanted.values().any(|outcome| outcome.get().is_some());
