@@ -293,11 +293,12 @@ impl Migration {
     }
 
     fn args(self) -> impl Args {
-        let login =
-            self.credentials.map(|Credentials { username, password }| match username.is_empty() {
+        let login = self.credentials.map(|Credentials { username, password, .. }| {
+            match username.is_empty() {
                 true => ("AUTH", Maybe(None), password),
                 false => ("AUTH2", Maybe(Some(username)), password),
-            });
+            }
+        });
         // The server hands the time to `poll`, which takes a negative `int` for no limit.
         let timeout = positive_millis(self.timeout).min(i32::MAX as u64);
         (

@@ -110,14 +110,13 @@ impl Conn {
 
 fn login(protocol: Protocol, credentials: &Credentials) -> Result<Batch> {
     let mut greeting = Batch::default();
-    let Credentials { username, password } = credentials;
-    let user = if username.is_empty() { &b"default"[..] } else { username };
+    let (Credentials { username, password, .. }, both) = (credentials, credentials.words());
     match (protocol, username.is_empty(), password.is_empty()) {
         (Protocol::Resp2, true, true) => None,
         (Protocol::Resp2, true, false) => Some(greeting.push("AUTH", password)?),
-        (Protocol::Resp2, false, _) => Some(greeting.push("AUTH", &(user, password))?),
+        (Protocol::Resp2, false, _) => Some(greeting.push("AUTH", &both)?),
         (Protocol::Resp3, true, true) => Some(greeting.push("HELLO", &3)?),
-        (Protocol::Resp3, _, _) => Some(greeting.push("HELLO", &(3, "AUTH", user, password))?),
+        (Protocol::Resp3, _, _) => Some(greeting.push("HELLO", &(3, "AUTH", both))?),
     };
     Ok(greeting)
 }

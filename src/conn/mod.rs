@@ -25,7 +25,7 @@ use crate::client::call::Call;
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes, Reply};
 use crate::error::{Error, ErrorKind, Progress, Result};
-use crate::options::Options;
+use crate::options::{Options, Validity};
 use crate::wait::{Cancel, Limits, Wait, Watch};
 
 /// A connection to a server, from [`dial`] or a [`Pool`](crate::Pool).
@@ -62,6 +62,7 @@ pub struct Conn {
     retirement: Option<(Cancel, Option<Watch>)>,
     /// The refusal of a busy server to set the database or the name, which are still to be set.
     unfinished_login: Option<Error>,
+    validity: Option<Validity>,
 }
 
 impl Conn {
@@ -265,6 +266,11 @@ impl Conn {
 
     pub(crate) fn shared_options(&self) -> Arc<Options> {
         self.options.clone()
+    }
+
+    /// How long its login lasts, if that was made with a token.
+    pub(crate) fn validity(&self) -> Option<Validity> {
+        self.validity
     }
 
     pub(crate) fn retirement(&self) -> Option<Cancel> {

@@ -271,6 +271,7 @@ impl Drop for ReceiveHalf {
             ambient: None,
             retirement: None,
             unfinished_login: None,
+            validity: None,
         };
         *lock(&self.shared.left_behind) = Some(conn);
     }

@@ -105,7 +105,7 @@ fn split_credentials(scheme: Scheme, rest: &str) -> Result<(Credentials, &str)> 
     }
     let (username, password) = login.split_once(':').unwrap_or(("", login));
     let decode = |text| percent_decode_str(text).collect();
-    Ok((Credentials { username: decode(username), password: decode(password) }, rest))
+    Ok((Credentials::from_bytes(decode(username), decode(password)), rest))
 }
 
 /// Whether what was taken for one login has `@host:port` and a separator in it.
