@@ -1,10 +1,13 @@
 //! The present shared connection, and the dial of the next.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
+use super::login::log_in_again;
 use super::shared_conn::SharedConn;
 use crate::error::{Error, Result};
+use crate::options::Validity;
 use crate::pool::{Pool, PoolStats};
 use crate::wait::{Cancel, Cooldown, Limits, SingleFlight, Wait, lock};
 
@@ -20,6 +23,8 @@ pub(super) struct Dialer {
 #[derive(Default)]
 struct State {
     conn: Option<Arc<SharedConn>>,
+    /// That of its login, if that was made with a token.
+    validity: Option<Validity>,
     /// Given and replaced when the connection is retired, so that a dial from before ends too.
     generation: Cancel,
     demotions: Arc<Cooldown>,
@@ -33,8 +38,34 @@ impl Dialer {
     }
 
     #[inline]
-    pub fn present(&self) -> Option<Arc<SharedConn>> {
-        lock(&self.state).conn.clone().filter(|conn| !conn.is_retired())
+    fn present(&self) -> Option<Arc<SharedConn>> {
+        let mut state = lock(&self.state);
+        let conn = state.conn.clone().filter(|conn| !conn.is_retired())?;
+        let Some(validity) = &mut state.validity else { return Some(conn) };
+        let now = Instant::now();
+        let (has_ended, renews) = (now >= validity.ends, validity.take_turn(now));
+        drop(state);
+        if has_ended {
+            conn.retire();
+            return None;
+        } else if renews {
+            self.renew_login(conn.clone());
+        }
+        Some(conn)
+    }
+
+    /// On a thread of its own, as the user's callback may be slow. If it fails, a later call tries
+    /// again, and in the end a dial reports why.
+    #[cold]
+    fn renew_login(&self, conn: Arc<SharedConn>) {
+        let state = self.state.clone();
+        let _ = thread::Builder::new().name("redial-login".into()).spawn(move || {
+            let Ok(validity) = log_in_again(&conn) else { return };
+            let mut state = lock(&state);
+            if state.conn.as_ref().is_some_and(|present| Arc::ptr_eq(present, &conn)) {
+                state.validity = validity;
+            }
+        });
     }
 
     /// The dial runs on a thread of its own, so that callers with less time than it takes still
@@ -73,8 +104,9 @@ impl Dialer {
     }
 
     pub fn stats(&self) -> PoolStats {
-        let active = usize::from(self.present().is_some() || self.dialing.is_under_way());
-        PoolStats { active, ..lock(&self.state).stats.clone() }
+        let (is_dialing, state) = (self.dialing.is_under_way(), lock(&self.state));
+        let is_open = state.conn.as_ref().is_some_and(|conn| !conn.is_retired());
+        PoolStats { active: usize::from(is_open || is_dialing), ..state.stats.clone() }
     }
 }
 
@@ -93,7 +125,7 @@ fn dial(pool: &Pool, state: &Mutex<State>) -> Result<()> {
     };
     let count = |failure: Option<&Error>| lock(state).stats.count_dial(failure.is_some());
     let dialed = (pool.connect(&Limits::cancel(&generation), count))
-        .and_then(|conn| SharedConn::new(conn, demotions, None));
+        .and_then(|conn| Ok((conn.validity(), SharedConn::new(conn, demotions, None)?)));
     if dialed.as_ref().is_err_and(Error::is_busy) {
         // The pool has seen a dial that worked, so it won't hold the next one back.
         let _ = Limits::cancel(&generation).for_pause().sleep(BUSY_PAUSE);
@@ -101,7 +133,8 @@ fn dial(pool: &Pool, state: &Mutex<State>) -> Result<()> {
     let mut state = lock(state);
     if !generation.is_cancelled() {
         state.last_failure = dialed.as_ref().err().cloned();
-        state.conn = Some(Arc::new(dialed?));
+        let (validity, conn) = dialed?;
+        (state.validity, state.conn) = (validity, Some(Arc::new(conn)));
     }
     Ok(())
 }

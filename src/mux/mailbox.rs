@@ -39,6 +39,8 @@ impl Mailbox {
 pub(crate) struct Exchange {
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) commands: usize,
+    /// No other call may be unanswered while this one is.
+    pub(super) is_alone: bool,
 }
 
 impl Exchange {
@@ -49,7 +51,7 @@ impl Exchange {
             Arc::new(Mailbox { caller: thread::current(), contents: Mutex::default() })
         });
         let commands = encode(&mut lock(&mailbox.contents).request)?;
-        Ok(Self { mailbox, commands })
+        Ok(Self { mailbox, commands, is_alone: false })
     }
 
     /// Moves the replies out, and keeps the memory of `replies` in their place.

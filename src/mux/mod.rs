@@ -2,6 +2,7 @@
 
 mod conn;
 mod dialer;
+mod login;
 mod mailbox;
 mod pending;
 mod push_sink;

@@ -34,6 +34,7 @@ struct Call {
     /// How many calls had been answered when it came.
     answered_before: u64,
     ends_write: bool,
+    is_alone: bool,
 }
 
 impl Call {
@@ -74,6 +75,7 @@ impl PendingCalls {
             replies: exchange.commands,
             answered_before: self.answered,
             ends_write: false,
+            is_alone: exchange.is_alone,
         });
         self.next_id
     }
@@ -110,12 +112,17 @@ impl PendingCalls {
     pub fn next_write(&self, now: Instant) -> Option<Duration> {
         if self.is_mid_call() {
             return Some(Duration::ZERO);
-        } else if self.queued.is_empty() || self.is_cut || self.unanswered_bytes >= MOST_UNANSWERED
-        {
-            return None;
         }
+        self.next_to_begin()?;
         let until = self.gathering_until.filter(|_| self.unanswered_writes >= PROMPT_WRITES);
         Some(until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now)))
+    }
+
+    /// The first queued call, unless it has to wait for replies.
+    fn next_to_begin(&self) -> Option<&Call> {
+        let call = self.queued.front()?;
+        let keeps_apart = self.sent.back().is_some_and(|last| last.is_alone || call.is_alone);
+        (!keeps_apart && !self.is_cut && self.unanswered_bytes < MOST_UNANSWERED).then_some(call)
     }
 
     /// Whether the one queued call can be written now, without waiting for any reply to be read.
@@ -135,13 +142,11 @@ impl PendingCalls {
         if self.is_mid_call() {
             return self.copy_piece(buffer);
         }
-        while self.unanswered_bytes < MOST_UNANSWERED
-            && let Some(call) = self.queued.front()
-            && (buffer.is_empty()
-                || (buffer.len() + call.bytes <= LONGEST_WRITE && !self.is_mid_call()))
+        while let Some(&Call { bytes, .. }) = self.next_to_begin()
+            && (buffer.is_empty() || (buffer.len() + bytes <= LONGEST_WRITE && !self.is_mid_call()))
         {
-            self.unanswered_bytes += call.bytes;
-            self.unwritten = call.bytes;
+            self.unanswered_bytes += bytes;
+            self.unwritten = bytes;
             self.sent.extend(self.queued.pop_front());
             self.copy_piece(buffer);
         }

@@ -15,6 +15,10 @@ struct Model {
     received: VecDeque<(CallId, usize)>,
 }
 
+fn is_alone(id: CallId) -> bool {
+    id % 10 == 0
+}
+
 impl Model {
     /// Every byte of a call is its number, so the server can tell whose it is.
     fn submit(&mut self, length: usize) {
@@ -23,7 +27,8 @@ impl Model {
             buffer.resize(length, id as u8);
             Ok(1)
         };
-        let exchange = Exchange::new(encode).unwrap();
+        let mut exchange = Exchange::new(encode).unwrap();
+        exchange.is_alone = is_alone(id);
         assert_eq!(self.calls.push(&exchange), id);
         self.waiting.insert(id, exchange);
         self.lengths.insert(id, length);
@@ -44,6 +49,7 @@ impl Model {
                 let is_whole = |&(id, bytes): &(CallId, usize)| bytes == self.lengths[&id];
                 assert!(self.received.iter().all(is_whole), "a call follows half of another");
                 assert!(self.received.iter().map(|call| call.1).sum::<usize>() < MOST_UNANSWERED);
+                assert!(self.received.iter().all(|call| !is_alone(call.0) && !is_alone(id)));
                 self.received.push_back((id, 0));
             }
             let received = &mut self.received.back_mut().unwrap().1;
