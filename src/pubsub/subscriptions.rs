@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::event::{Event, Inbox, Message};
 use super::topic::{Family, Incoming, Request, Topic, is_local};
 use crate::error::{Error, ErrorKind, Result};
+use crate::options::{Credentials, Validity};
 use crate::wait::{Backoff, Cancel};
 
 const BACKOFF: Backoff = Backoff::millis(50, 2000);
@@ -42,6 +43,8 @@ struct Connection {
     unsent: usize,
     quiet_since: Instant,
     hang_up: Cancel,
+    /// That of its login, if that was made with a token.
+    validity: Option<Validity>,
 }
 
 /// What the supervisor must do next.
@@ -49,6 +52,8 @@ pub(super) enum Job {
     /// Find these a connection, after a failure or not.
     Place(Vec<Topic>, bool),
     Write(ConnId, Vec<Request>),
+    /// Get a new token for this connection.
+    RenewLogin(ConnId),
     /// Nothing, for this long.
     Rest(Duration),
 }
@@ -131,7 +136,7 @@ impl Subscriptions {
         }
     }
 
-    pub fn add_conn(&mut self, id: ConnId, hang_up: Cancel) {
+    pub fn add_conn(&mut self, id: ConnId, hang_up: Cancel, validity: Option<Validity>) {
         self.conns.insert(
             id,
             Connection {
@@ -139,8 +144,15 @@ impl Subscriptions {
                 unsent: 0,
                 quiet_since: Instant::now(),
                 hang_up,
+                validity,
             },
         );
+    }
+
+    pub fn log_in(&mut self, id: ConnId, credentials: Credentials, validity: Option<Validity>) {
+        if let Some(conn) = self.conns.get_mut(&id) {
+            conn.ask(Request::LogIn(credentials, validity), Outcome::default());
+        }
     }
 
     pub fn has_conn(&self, id: ConnId) -> bool {
@@ -256,6 +268,7 @@ impl Subscriptions {
             }
             Incoming::Aside => return,
             Incoming::Confirmed(request) if next == Some(&request) => Ok(()),
+            Incoming::LoggedIn if matches!(next, Some(Request::LogIn(..))) => Ok(()),
             Incoming::Refused(refusal) if next.is_some() => Err(refusal),
             // A cluster node says this unasked when the channel's slot has moved.
             Incoming::Confirmed(Request::Unsubscribe(topic)) if topic.family == Family::Shard => {
@@ -266,7 +279,7 @@ impl Subscriptions {
                 return;
             }
             Incoming::Refused(refusal) => return self.lose(id, refusal),
-            Incoming::Confirmed(_) => {
+            Incoming::Confirmed(_) | Incoming::LoggedIn => {
                 return self
                     .lose(id, Error::new(ErrorKind::Protocol, "an answer came out of turn"));
             }
@@ -292,7 +305,11 @@ impl Subscriptions {
     fn answer(&mut self, id: ConnId, request: Request, outcome: &Outcome, answer: Result<()>) {
         let (name, _) = request.command();
         match (request, answer.map_err(|refusal| refusal.during(name))) {
-            (Request::Ping, _) => {}
+            // After a refusal the old login still holds, and there is another try before it ends.
+            (Request::Ping, _) | (Request::LogIn(..), Err(_)) => {}
+            (Request::LogIn(_, validity), Ok(())) => {
+                self.conns.entry(id).and_modify(|conn| conn.validity = validity);
+            }
             (Request::Unsubscribe(_), answer) => {
                 let _ = outcome.set(Ok(()));
                 // Hanging up ends the subscription too.
@@ -338,6 +355,15 @@ impl Subscriptions {
         let patience = self.ping_interval.saturating_mul(2).min(self.timeout);
         let mut rest = Duration::MAX;
         for (&id, conn) in &mut self.conns {
+            if let Some(validity) = &mut conn.validity {
+                if now >= validity.ends {
+                    self.lose(id, expiring());
+                    return Job::Rest(Duration::ZERO);
+                } else if validity.take_turn(now) {
+                    return Job::RenewLogin(id);
+                }
+                rest = rest.min(validity.renew_at.min(validity.ends) - now);
+            }
             let quiet = now.saturating_duration_since(conn.quiet_since);
             if conn.awaited.is_empty() && quiet >= self.ping_interval {
                 conn.ask(Request::Ping, Outcome::default());
@@ -365,6 +391,10 @@ impl Subscriptions {
             _ => Job::Place(mem::take(&mut self.unplaced), self.retry_at.take().is_some()),
         }
     }
+}
+
+pub(super) fn expiring() -> Error {
+    Error::new(ErrorKind::Closed, "the connection's token is about to expire")
 }
 
 impl Connection {

@@ -5,12 +5,12 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::subscriptions::{ConnId, Job, Subscriptions};
+use super::subscriptions::{ConnId, Job, Subscriptions, expiring};
 use super::topic::{Family, Incoming, Request, Topic};
 use crate::address::Address;
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
 use crate::error::{Error, ErrorKind, Result};
-use crate::options::Options;
+use crate::options::{Options, Protocol};
 use crate::wait::{Cancel, Limits, lock, nap};
 
 /// How often a cluster is asked for its primaries. A node that is removed goes on answering pings,
@@ -132,6 +132,10 @@ impl Supervisor {
                     drop(subscriptions);
                     self.write(id, &requests);
                 }
+                Job::RenewLogin(id) => {
+                    drop(subscriptions);
+                    self.renew_login(id);
+                }
                 Job::Place(topics, after_failure) => {
                     drop(subscriptions);
                     self.place(topics, after_failure);
@@ -183,9 +187,21 @@ impl Supervisor {
         let sent = requests
             .iter()
             .map(Request::command)
-            .try_for_each(|(name, topic)| sender.send_under(name, topic.as_slice(), limits));
+            .try_for_each(|(name, args)| sender.send_under(name, args, limits));
         if let Err(error) = sent.and_then(|()| sender.flush_under(limits)) {
             self.shared.change(|subscriptions| subscriptions.lose(id, error));
+        }
+    }
+
+    fn renew_login(&mut self, id: ConnId) {
+        let Some(conn) = self.conns.values().find(|conn| conn.id == id) else { return };
+        let asked = Instant::now();
+        // Under RESP2 a connection that has subscribed takes no `AUTH`.
+        if conn.options.protocol == Protocol::Resp2 {
+            self.shared.change(|subscriptions| subscriptions.lose(id, expiring()));
+        } else if let Ok(credentials) = conn.options.present_credentials() {
+            let validity = credentials.validity(asked);
+            lock(&self.shared.subscriptions).log_in(id, credentials, validity);
         }
     }
 
@@ -228,7 +244,8 @@ impl Supervisor {
             return Ok(conn.id);
         }
         let conn = self.route.dial(node, &Limits::cancel(&self.shared.closing))?;
-        let (options, (sender, receiver)) = (conn.shared_options(), conn.split()?);
+        let (options, validity) = (conn.shared_options(), conn.validity());
+        let (sender, receiver) = conn.split()?;
         let (id, hang_up, shared) = (self.next_id, Cancel::new(), self.shared.clone());
         self.next_id += 1;
         let limits = Limits::cancel(&hang_up);
@@ -239,7 +256,7 @@ impl Supervisor {
         let reader = thread::Builder::new()
             .name("redial-listener".into())
             .spawn(move || listen(&shared, id, receiver, &reading))?;
-        subscriptions.add_conn(id, hang_up);
+        subscriptions.add_conn(id, hang_up, validity);
         self.conns.insert(node.clone(), Connection { id, options, sender, limits, reader });
         Ok(id)
     }

@@ -3,6 +3,7 @@
 use super::event::Message;
 use crate::codec::{Kind, Reply};
 use crate::error::{Error, Result};
+use crate::options::{Credentials, Validity};
 
 const INVALIDATIONS: &[u8] = b"__redis__:invalidate";
 const LOCAL_PREFIXES: [&[u8]; 7] = [
@@ -55,6 +56,8 @@ pub(super) enum Request {
     Subscribe(Topic),
     Unsubscribe(Topic),
     Ping,
+    /// With how long the new login will last.
+    LogIn(Credentials, Option<Validity>),
 }
 
 const COMMANDS: [(Family, &str, &str); 3] = [
@@ -64,11 +67,12 @@ const COMMANDS: [(Family, &str, &str); 3] = [
 ];
 
 impl Request {
-    pub fn command(&self) -> (&'static str, Option<&[u8]>) {
+    pub fn command(&self) -> (&'static str, Vec<&[u8]>) {
         match self {
-            Self::Subscribe(topic) => (COMMANDS[topic.family as usize].1, Some(&topic.name)),
-            Self::Unsubscribe(topic) => (COMMANDS[topic.family as usize].2, Some(&topic.name)),
-            Self::Ping => ("PING", None),
+            Self::Subscribe(topic) => (COMMANDS[topic.family as usize].1, vec![&topic.name]),
+            Self::Unsubscribe(topic) => (COMMANDS[topic.family as usize].2, vec![&topic.name]),
+            Self::Ping => ("PING", Vec::new()),
+            Self::LogIn(credentials, _) => ("AUTH", credentials.words().into()),
         }
     }
 }
@@ -78,6 +82,7 @@ pub(super) enum Incoming {
     /// What RESP3 has in place of a message on [`INVALIDATIONS`], subscribed to or not.
     Invalidation(Message),
     Confirmed(Request),
+    LoggedIn,
     Refused(Error),
     /// A push about something else, or part of a message: only a sign of life.
     Aside,
@@ -87,6 +92,8 @@ impl Incoming {
     pub fn read(reply: Reply<'_>) -> Result<Self> {
         if let Some(refusal) = reply.server_error() {
             return Ok(Self::Refused(refusal.into()));
+        } else if reply.kind() == Kind::Simple && reply.as_bytes()? == b"OK" {
+            return Ok(Self::LoggedIn);
         } else if reply.len().is_none() {
             return Ok(Self::Confirmed(Request::Ping));
         }

@@ -21,5 +21,6 @@ mod structs;
 mod subscriber;
 mod time;
 mod tls;
+mod tokens;
 mod transactions;
 mod urls;

@@ -24,11 +24,11 @@ impl World {
         let Self { subscriptions, server } = self;
         subscriptions.retry_at = subscriptions.retry_at.map(|_| Instant::now());
         match subscriptions.next_job() {
-            Job::Rest(_) => return false,
+            Job::Rest(_) | Job::RenewLogin(_) => return false,
             Job::Write(_, requests) => server.unanswered.extend(requests),
             Job::Place(topics, _) => {
                 if can_dial && !subscriptions.has_conn(server.id) {
-                    subscriptions.add_conn(server.id, Cancel::new());
+                    subscriptions.add_conn(server.id, Cancel::new(), None);
                 }
                 let conn = subscriptions.has_conn(server.id).then_some(server.id);
                 topics.into_iter().for_each(|topic| subscriptions.place(topic, &[conn]));
@@ -46,7 +46,7 @@ impl World {
             }
             Request::Subscribe(topic) => _ = self.server.subscribed.insert(topic),
             Request::Unsubscribe(topic) => _ = self.server.subscribed.remove(&topic),
-            Request::Ping => {}
+            Request::Ping | Request::LogIn(..) => {}
         }
         self.subscriptions.receive(self.server.id, answer);
         true

@@ -1,0 +1,165 @@
+//! Credentials that expire.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use redial::prelude::*;
+use redial::{Credentials, Error};
+
+use crate::support::*;
+
+const LIFETIME: Duration = Duration::from_secs(3);
+
+/// Gives out tokens, each a user of its own. When one expires, its connections are cut.
+struct Issuer {
+    servers: Vec<Server>,
+    /// When each was issued, until it has expired.
+    tokens: Mutex<Vec<Option<Instant>>>,
+}
+
+impl Issuer {
+    fn new(servers: Vec<Server>) -> Arc<Self> {
+        Arc::new(Self { servers, tokens: Mutex::default() })
+    }
+
+    fn options(self: &Arc<Self>, protocol: Protocol) -> Options {
+        let issuer = self.clone();
+        Options::tcp("127.0.0.1", self.servers[0].port()).protocol(protocol).credentials(
+            move || {
+                let mut tokens = issuer.tokens.lock().unwrap();
+                let user = format!("token{}", tokens.len());
+                issuer.acl(&["SETUSER", &user, "on", ">secret", "~*", "&*", "+@all"]);
+                tokens.push(Some(Instant::now()));
+                Ok(Credentials::user(user, "secret").valid_for(LIFETIME))
+            },
+        )
+    }
+
+    fn acl(&self, words: &[&str]) {
+        self.servers.iter().for_each(|server| drop(server.cli(&[&["ACL"], words].concat())));
+    }
+
+    /// Expires tokens until one that was issued a lifetime after the first has expired too.
+    fn rotate(&self) {
+        let began = Instant::now();
+        wait_until("a second round of tokens has expired", || {
+            let (mut tokens, mut is_done) = (self.tokens.lock().unwrap(), false);
+            for (number, token) in tokens.iter_mut().enumerate() {
+                if let Some(issued) = token.take_if(|issued| issued.elapsed() >= LIFETIME) {
+                    self.acl(&["DELUSER", &format!("token{number}")]);
+                    is_done |= issued > began + LIFETIME / 2;
+                }
+            }
+            is_done
+        });
+    }
+}
+
+/// Counts and listens on a source while its tokens expire. Returns how many gaps were marked.
+fn work_on(source: impl Source, issuer: &Issuer, key: &str) -> usize {
+    let (mut subscriber, is_over) = (source.subscriber().unwrap(), AtomicBool::new(false));
+    subscriber.subscribe(key).unwrap();
+    let count = || {
+        let mut calls = 0;
+        while !is_over.load(Ordering::SeqCst) {
+            // A cluster would send a read again, so only a write shows a cut.
+            calls += source.get().and_then(|mut conn| conn.incr(key)).map(|_| 1).unwrap();
+            thread::sleep(BRIEF / 25);
+        }
+        calls
+    };
+    let calls = thread::scope(|threads| {
+        let counters = [(); 4].map(|()| threads.spawn(count));
+        let rotated = threads.spawn(|| issuer.rotate()).join();
+        is_over.store(true, Ordering::SeqCst);
+        rotated.map(|()| counters.map(|counter| counter.join().unwrap()).iter().sum::<i64>())
+    });
+    assert_eq!(source.get().unwrap().get(key).unwrap(), Some(calls.unwrap()));
+    let mut gaps = 0;
+    wait_until("the subscriber hears", || {
+        source.get().unwrap().publish(key, "hello").unwrap();
+        let event = subscriber.recv_timeout(BRIEF).unwrap();
+        gaps += usize::from(event == Some(Event::Reconnected));
+        matches!(event, Some(Event::Message(_)))
+    });
+    gaps
+}
+
+#[test]
+fn a_rotation_under_load_fails_no_call_and_only_a_resp2_subscriber_has_gaps() {
+    let run = |kind: &str, protocol| {
+        let is_cluster = kind.ends_with("cluster");
+        let issuer = Issuer::new(if is_cluster {
+            testbed::Cluster::start().nodes
+        } else {
+            vec![Server::start()]
+        });
+        let (options, sentinel) = (
+            issuer.options(protocol),
+            kind.starts_with("sentinel").then(|| testbed::Sentinels::lone(&issuer.servers[0], 1)),
+        );
+        let service = || {
+            let urls = sentinel.iter().map(Server::url);
+            Sentinel::builder(urls, testbed::Sentinels::SERVICE)
+                .server_options(&options)
+                .build()
+                .unwrap()
+        };
+        let cluster = |share| Cluster::builder([&options]).multiplexed(share).build().unwrap();
+        let gaps = match kind {
+            "pool" => work_on(Pool::new(&options).unwrap(), &issuer, kind),
+            "mux" => work_on(Mux::new(&options).unwrap(), &issuer, kind),
+            "sentinel pool" => work_on(service().primary().unwrap(), &issuer, kind),
+            "sentinel mux" => work_on(service().primary_mux().unwrap(), &issuer, kind),
+            _ => work_on(cluster(kind == "multiplexed cluster"), &issuer, kind),
+        };
+        assert_eq!(gaps > 0, protocol == Protocol::Resp2, "{kind}");
+    };
+    let kinds = ["pool", "mux", "sentinel pool", "sentinel mux", "cluster", "multiplexed cluster"];
+    for protocol in PROTOCOLS {
+        thread::scope(|threads| {
+            kinds.iter().for_each(|kind| _ = threads.spawn(move || run(kind, protocol)))
+        });
+    }
+}
+
+#[test]
+fn a_shared_connection_logs_in_again_in_place_though_some_tries_fail() {
+    both_with("requirepass secret\n", |redis| {
+        let sealed = Err(Error::other("the vault is sealed"));
+        let passwords =
+            Mutex::new(vec![Ok("secret"), Ok("wrong"), Ok("secret"), sealed, Ok("secret")]);
+        let passwords = Arc::new(passwords);
+        let left = passwords.clone();
+        let options = redis.options().credentials(move || {
+            let password = left.lock().unwrap().pop().unwrap_or(Ok("secret"))?;
+            Ok(Credentials::password(password).valid_for(LIFETIME))
+        });
+        let mux = Mux::new(options).unwrap();
+        let is_done = || passwords.lock().unwrap().is_empty();
+        // Redis 8.8 does not answer a failed login while it has other replies to send.
+        let echo = |mark: usize| {
+            while !is_done() {
+                assert_eq!(mux.get().unwrap().call::<usize>("ECHO", mark).unwrap(), mark);
+            }
+        };
+        thread::scope(|threads| (0..8).for_each(|mark| _ = threads.spawn(move || echo(mark))));
+        assert_eq!(mux.total_stats().dials, 1);
+    });
+}
+
+#[test]
+fn a_shared_connection_whose_token_has_expired_while_it_was_idle_is_replaced() {
+    both_with("requirepass secret\n", |redis| {
+        let token = || Ok(Credentials::password("secret").valid_for(Duration::ZERO));
+        let mux = Mux::new(redis.options().credentials(token)).unwrap();
+        let before = client_id(&mut mux.get().unwrap());
+        wait_until("it has been idle", || {
+            !redis.server.clients(TESTED)[0].contains(" idle=0 ")
+                && !redis.server.clients(TESTED)[0].contains(" idle=1 ")
+        });
+        assert_ne!(client_id(&mut mux.get().unwrap()), before);
+    });
+}
