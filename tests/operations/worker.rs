@@ -10,6 +10,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use redial::prelude::*;
 use redial::{Error, Result};
+use testbed::PATIENCE;
+
+use crate::WORKERS;
 
 /// How late a call may end on a busy machine.
 const SLACK: Duration = Duration::from_millis(1500);
@@ -27,21 +30,60 @@ pub fn tag(worker: u64) -> String {
     format!("{{worker{worker}}}")
 }
 
+/// Keys that are written once, and whose slots stay where they are.
+fn constants() -> [String; 6] {
+    std::array::from_fn(|number| format!("constant{number}"))
+}
+
+pub fn prepare(source: &impl Source, replicas: &impl Source) {
+    let mut conn = source.get().unwrap();
+    for key in constants() {
+        let mut pipeline = Pipeline::new();
+        let (_, copies) = (pipeline.set(&key, &key), pipeline.wait(1, PATIENCE));
+        assert_eq!(conn.run(&pipeline).unwrap().get(copies).unwrap(), 1);
+    }
+    replicas.warm().unwrap();
+}
+
+fn check_constants(conn: &mut impl Client) -> Result<()> {
+    conn.mget(constants()).map(|values| assert_eq!(values, constants().map(Some), "a wrong reply"))
+}
+
+/// Writes to the slot of every worker, and reads from the replicas.
+pub fn try_everything(
+    source: &impl Source,
+    replicas: &impl Source,
+    deadline: Instant,
+) -> Result<()> {
+    let left = || deadline.saturating_duration_since(Instant::now());
+    for worker in 0..WORKERS {
+        source
+            .get_timeout(left())?
+            .with_deadline(deadline)
+            .incr(format!("{}probe", tag(worker)))?;
+    }
+    check_constants(&mut replicas.get_timeout(left())?.with_deadline(deadline))
+}
+
 impl Worker {
     pub fn new(index: u64, rng: Rng) -> Self {
         Self { rng, tag: tag(index), writes: 0, in_doubt: 0, unsent: HashSet::new() }
     }
 
-    pub fn take_turn(&mut self, source: &impl Source) {
+    pub fn take_turn(&mut self, source: &impl Source, replicas: &impl Source) {
         let limit = Duration::from_millis(self.rng.choice([1, 20, 300, 3000, 3000]).unwrap());
         let deadline = Instant::now() + limit;
-        let conn = source.get_timeout(limit);
-        let outcome = conn.and_then(|mut conn| self.call(&mut conn.with_deadline(deadline)));
+        let outcome = match self.rng.u32(..4) {
+            0 => (replicas.get_timeout(limit))
+                .and_then(|mut conn| self.read(&mut conn.with_deadline(deadline))),
+            _ => (source.get_timeout(limit))
+                .and_then(|mut conn| self.call(&mut conn.with_deadline(deadline))),
+        };
         assert!(deadline.elapsed() < SLACK, "{:?} late: {outcome:?}", deadline.elapsed());
         if let Err(error) = outcome {
             assert!(is_expected(&error), "{error}");
         }
-        thread::sleep(Duration::from_millis(self.rng.u64(..10)));
+        thread::sleep(Duration::from_millis(self.rng.u64(..20)));
     }
 
     /// Returns how many writes were acknowledged, in doubt and not sent.
@@ -59,7 +101,11 @@ impl Worker {
     fn call(&mut self, conn: &mut impl Client) -> Result<()> {
         let (log, value) = (self.key("log"), self.key("value"));
         match self.rng.u32(..100) {
-            0..35 => self.write(|entry| conn.rpush(&log, entry).map(drop)),
+            0..25 => self.write(|entry| conn.rpush(&log, entry).map(drop)),
+            25..35 => {
+                let script = Script::new("return redis.call('RPUSH', KEYS[1], ARGV[1])");
+                self.write(|entry| script.call(conn, &log, entry))
+            }
             35..50 => {
                 let mut pipeline =
                     if self.rng.bool() { Pipeline::new() } else { Pipeline::atomic() };
@@ -76,18 +122,33 @@ impl Worker {
                 let times = 1 << self.rng.u32(8..17);
                 self.write(|entry| conn.set(&value, entry.repeat(times)))
             }
-            55..60 => self.check_value(conn),
-            60..70 => self.check_log(conn).and_then(|()| conn.ltrim(&log, -100, -1)),
-            70..85 => {
-                let other = format!("{}nothing", tag(self.rng.u64(..50)));
-                conn.mget::<String>([other, self.key("nothing")])
-                    .map(|values| assert_eq!(values, [None, None], "another's reply"))
+            55..65 => self.check_log(conn).and_then(|()| conn.ltrim(&log, -100, -1)),
+            65..70 => {
+                let popped =
+                    conn.blpop::<String, String>(self.key("nothing"), Duration::from_millis(50));
+                popped.map(|popped| assert_eq!(popped, None, "another's reply"))
             }
-            _ => {
+            70..73 => {
+                let keys =
+                    conn.scan_iter::<String>(ScanOptions::new().pattern("constant*").count(30));
+                let found = keys.collect::<Result<HashSet<_>>>()?;
+                assert!(found.is_subset(&constants().into()), "another's reply");
+                Ok(())
+            }
+            73..85 => {
                 let mark = self.rng.u64(..).to_string();
                 conn.call::<String>("ECHO", &mark)
                     .map(|echo| assert_eq!(echo, mark, "another's reply"))
             }
+            _ => self.read(conn),
+        }
+    }
+
+    fn read(&mut self, conn: &mut impl Client) -> Result<()> {
+        match self.rng.u32(..4) {
+            0 => self.check_value(conn),
+            1 => self.check_log(conn),
+            _ => check_constants(conn),
         }
     }
 
@@ -133,5 +194,6 @@ fn is_expected(error: &Error) -> bool {
     // A redirect shows if a later command of its pipeline has run.
     let is_overtaken = error.position().is_some()
         && error.server().is_some_and(|reply| matches!(reply.code(), "ASK" | "MOVED"));
-    error.is_transient() || is_overtaken
+    // A dial can have taken the old password just before it was changed.
+    error.is_transient() || is_overtaken || error.to_string().contains("WRONGPASS")
 }

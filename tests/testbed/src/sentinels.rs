@@ -72,6 +72,25 @@ impl Sentinels {
             .unwrap()
     }
 
+    /// Waits until every sentinel names the one primary, and sees its replica in step.
+    pub fn wait_until_agreed(&self) {
+        wait_until("the sentinels and the servers agree", || {
+            let named = self.primary_according_to(0);
+            let (primary, replica) = (&self.servers[named], &self.servers[1 - named]);
+            let is_content = |(index, sentinel): (usize, &Server)| {
+                let says =
+                    |what, words| sentinel.cli(&["SENTINEL", what, Self::SERVICE]).contains(words);
+                self.primary_according_to(index) == named
+                    && says("MASTER", "\nflags\nmaster\n")
+                    && says("REPLICAS", "\nflags\nslave\n")
+                    && says("REPLICAS", "master-link-status\nok")
+            };
+            primary.info("role").as_deref() == Some("master")
+                && replica.info("master_link_status").as_deref() == Some("up")
+                && self.sentinels.iter().enumerate().all(is_content)
+        });
+    }
+
     /// Has one of the sentinels promote the replica, though the primary is well.
     pub fn fail_over(&self, sentinel: usize) {
         wait_until("the failover begins", || {

@@ -1,0 +1,92 @@
+//! What happens to a service under sentinels.
+
+use std::thread;
+use std::time::Duration;
+
+use fastrand::Rng;
+use redial::prelude::*;
+use testbed::{Sentinels, Server, wait_until};
+
+use crate::any_server::{self, APP_USER, Password, is_primary};
+use crate::listener::{Channel, Listener};
+use crate::{Operation, Storm};
+
+struct Deployment {
+    group: Sentinels,
+    password: Password,
+}
+
+const OPERATIONS: [Operation<Deployment>; 8] = [
+    ("pause a server", |it, rng| it.on_one_of(&it.group.servers, rng, any_server::pause)),
+    ("pause a sentinel", |it, rng| it.on_one_of(&it.group.sentinels, rng, any_server::pause)),
+    ("restart a sentinel", |it, rng| it.on_one_of(&it.group.sentinels, rng, |it, _| it.restart())),
+    ("fill maxclients", |it, rng| {
+        it.on_one_of(&it.group.servers, rng, any_server::fill_maxclients)
+    }),
+    ("change the password", |it, _| it.password.change(&it.group.servers)),
+    ("fail over by hand", Deployment::fail_over),
+    ("kill the primary", Deployment::kill_primary),
+    ("restart the replica empty", Deployment::restart_replica),
+];
+
+impl Deployment {
+    fn primary_and_replica(&self) -> (&Server, &Server) {
+        let primary = self.group.primary_according_to(0);
+        (&self.group.servers[primary], &self.group.servers[1 - primary])
+    }
+
+    fn on_one_of(&self, servers: &[Server], rng: &mut Rng, operation: fn(&Server, &mut Rng)) {
+        operation(rng.choice(servers).unwrap(), rng);
+        self.group.wait_until_agreed();
+    }
+
+    fn fail_over(&mut self, rng: &mut Rng) {
+        let (_, replica) = self.primary_and_replica();
+        self.group.fail_over(rng.usize(..3));
+        wait_until("the replica is promoted", || is_primary(replica));
+        self.group.wait_until_agreed();
+    }
+
+    fn kill_primary(&mut self, _: &mut Rng) {
+        let (primary, replica) = self.primary_and_replica();
+        let before = self.group.primary_according_to(0);
+        primary.kill();
+        wait_until("the sentinels have promoted the replica", || {
+            is_primary(replica)
+                && (0..3).all(|sentinel| self.group.primary_according_to(sentinel) != before)
+        });
+        primary.restart_empty();
+        self.group.wait_until_agreed();
+    }
+
+    fn restart_replica(&mut self, rng: &mut Rng) {
+        let (primary, replica) = self.primary_and_replica();
+        primary.refuse_replicas(true);
+        replica.restart_empty();
+        thread::sleep(Duration::from_millis(rng.u64(..3000)));
+        primary.refuse_replicas(false);
+        self.group.wait_until_agreed();
+    }
+}
+
+fn storm<S: Source>(primary: fn(&Sentinel) -> redial::Result<S>, protocol: Protocol) {
+    let (group, password) = (Sentinels::with(None, APP_USER, ""), Password::default());
+    let builder = Sentinel::builder(group.urls(), Sentinels::SERVICE);
+    let sentinel =
+        builder.server_options(password.options(&group.servers[0], protocol)).build().unwrap();
+    let (source, replicas) = (&primary(&sentinel).unwrap(), &sentinel.replica().unwrap());
+    let listeners = vec![Listener::new(source, Channel::Plain, "news")];
+    Storm { source, replicas, listeners }.run(&mut Deployment { group, password }, &OPERATIONS);
+}
+
+#[test]
+#[ignore = "it takes a minute"]
+fn a_pool_under_sentinels_holds() {
+    storm(Sentinel::primary, Protocol::Resp3);
+}
+
+#[test]
+#[ignore = "it takes a minute"]
+fn a_mux_under_sentinels_holds() {
+    storm(Sentinel::primary_mux, Protocol::Resp2);
+}
