@@ -203,7 +203,8 @@ impl ClusterBuilder {
     pool_setters!();
 
     /// Whether a command or plain pipeline that only reads goes to a replica, if one is up. It is
-    /// off by default: a replica lags, and answers nil for a key that has migrated away.
+    /// off by default: a replica lags, and answers nil for a key that has migrated away. One that
+    /// can't serve, or has not synced since it started, is passed over.
     pub fn read_from_replicas(self, read_from_replicas: bool) -> Self {
         Self { read_from_replicas, ..self }
     }
