@@ -104,9 +104,11 @@ impl<'a> Reply<'a> {
         Ok(Elements { frame: self.frame, next: self.index + 1, left, sole: self.sole.get() })
     }
 
-    /// The number of elements, if this is an aggregate.
+    /// How many elements [`iter`](Self::iter) gives, so two for each entry of a map. It is `None`
+    /// for a string, a number or nil.
     #[inline]
-    pub(crate) fn len(&self) -> Option<usize> {
+    #[allow(clippy::len_without_is_empty, reason = "a reply that is no list is neither")]
+    pub fn len(&self) -> Option<usize> {
         let Node { kind, len, .. } = self.node();
         kind.is_aggregate().then_some(len as usize)
     }
