@@ -168,3 +168,25 @@ fn values_print_as_in_redis_cli() {
         "1) \"a\\n\\\"\\xc3\\xa9\"\n2) 1) (integer) 1\n   2) (nil)\n3) (empty array)"
     );
 }
+
+#[test]
+fn a_borrowed_reply_tells_how_many_elements_it_has() {
+    both(|redis| {
+        let mut conn = redis.conn();
+        conn.hset("hash", [("a", 1), ("b", 2)]).unwrap();
+        let mut len = |name, key| conn.call_with(name, key, |reply| Ok(reply.len())).unwrap();
+        let lengths = [len("HGETALL", "hash"), len("HKEYS", "missing"), len("ECHO", "text")];
+        assert_eq!(lengths, [Some(4), Some(0), None]);
+    });
+}
+
+#[test]
+fn format_args_is_one_argument() {
+    both(|redis| {
+        redis
+            .conn()
+            .set(format_args!("user:{}", redis.server.port() > 0), format_args!("a\r\nb"))
+            .unwrap();
+        assert_eq!(redis.cli("GET user:true"), "a\r\nb");
+    });
+}

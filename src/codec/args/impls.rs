@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::fmt;
 use std::sync::Arc;
 
 use super::{Arg, ArgList, ArgWriter, Args, ArgsWriter};
@@ -23,6 +24,7 @@ arg!(|text, out| out.bytes(text.as_bytes()), [] str, [] String);
 arg!(|bytes, out| out.bytes(bytes), [] [u8], [] Vec<u8>, [const N: usize] [u8; N]);
 arg!(|flag, out| out.bytes(if *flag { b"1" } else { b"0" }), [] bool);
 arg!(|number, out| out.display(number), [] f32, [] f64);
+arg!(|text, out| out.display(text), [] fmt::Arguments<'_>);
 arg!(
     |number, out| out.bytes(itoa::Buffer::new().format(*number).as_bytes()),
     [] i8, [] i16, [] i32, [] i64, [] i128, [] isize, [] u16, [] u32, [] u64, [] u128, [] usize

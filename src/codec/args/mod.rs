@@ -20,7 +20,7 @@ use crate::error::Result;
 ///
 /// | Type | Sent as |
 /// |---|---|
-/// | `str`, `String` | its UTF-8 bytes |
+/// | `str`, `String`, `format_args!` | its UTF-8 bytes |
 /// | `[u8]`, `Vec<u8>`, `[u8; N]` | those bytes |
 /// | integers other than `u8` | decimal digits, after `-` if negative |
 /// | `f32`, `f64` | the fewest decimal digits that read back the same, without an exponent: `1`, `0.1`, `-0`, `inf`, `-inf`, `NaN` |
