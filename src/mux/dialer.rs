@@ -128,7 +128,7 @@ fn dial(pool: &Pool, state: &Mutex<State>) -> Result<()> {
         .and_then(|conn| Ok((conn.validity(), SharedConn::new(conn, demotions, None)?)));
     if dialed.as_ref().is_err_and(Error::is_busy) {
         // The pool has seen a dial that worked, so it won't hold the next one back.
-        let _ = Limits::cancel(&generation).for_pause().sleep(BUSY_PAUSE);
+        generation.wait_timeout(BUSY_PAUSE);
     }
     let mut state = lock(state);
     if !generation.is_cancelled() {

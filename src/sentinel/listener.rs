@@ -67,7 +67,7 @@ impl Watcher {
             // After a good while of listening, this is a new failure and not one more in a row.
             failures =
                 if began.elapsed() > BACKOFF.longest { 1 } else { failures.saturating_add(1) };
-            let _ = Limits::cancel(&self.stop).for_pause().sleep(BACKOFF.after(failures));
+            self.stop.wait_timeout(BACKOFF.after(failures));
             let _ = self.sentinels.ask(&self.wait(&Limits::NONE));
         }
     }
