@@ -147,8 +147,8 @@ pub(crate) enum Merge {
     First,
     Sum,
     Concatenate,
-    /// One element for each key, in the order of the keys.
-    KeyOrder,
+    /// So many elements for each key, in the order of the keys.
+    KeyOrder(u8),
     /// Arrays of flags, each set only if it is set everywhere.
     AllFlags,
     /// Any that is neither an error nor nil.

@@ -25,6 +25,7 @@ const ONE: Keys = Keys::Fixed { first: 1, count: 1 };
 const TWO: Keys = Keys::Fixed { first: 1, count: 2 };
 const SECOND: Keys = Keys::Fixed { first: 2, count: 1 };
 const ALL: Keys = Keys::Rest { first: 1, step: 1, spare: 0 };
+const FROM_SECOND: Keys = Keys::Rest { first: 2, step: 1, spare: 0 };
 const PAIRS: Keys = Keys::Rest { first: 1, step: 2, spare: 0 };
 const COUNTED: Keys = Keys::Counted { at: 1, step: 1 };
 const COUNTED_SECOND: Keys = Keys::Counted { at: 2, step: 1 };
@@ -77,7 +78,8 @@ const ROWS: &[(Spec, &str)] = &[
          XINFO STREAM, XINFO GROUPS, XINFO CONSUMERS"),
     (READ.keys(ALL), "SDIFF, SINTER, SUNION, PFCOUNT"),
     (READ.keys(COUNTED), "SINTERCARD, ZDIFF, ZINTER, ZINTERCARD, ZUNION"),
-    (READ.keys(ALL).spread(Spread::BySlot(Merge::KeyOrder)), "MGET"),
+    (READ.keys(ALL).spread(Spread::BySlot(Merge::KeyOrder(1))), "MGET"),
+    (READ.keys(FROM_SECOND).spread(Spread::BySlot(Merge::KeyOrder(2))), "PUBSUB SHARDNUMSUB"),
     (READ.keys(ALL).spread(Spread::BySlot(Merge::Sum)), "EXISTS, TOUCH"),
     (READ.spread(Spread::EveryPrimary(Merge::Concatenate)), "KEYS"),
     (READ.spread(Spread::EveryPrimary(Merge::Sum)), "DBSIZE"),
@@ -100,7 +102,7 @@ const ROWS: &[(Spec, &str)] = &[
     (WRITE.keys(SECOND),
         "XGROUP CREATE, XGROUP CREATECONSUMER, XGROUP DELCONSUMER, XGROUP DESTROY, XGROUP SETID, PFDEBUG"),
     (WRITE.keys(ALL), "SDIFFSTORE, SINTERSTORE, SUNIONSTORE, PFMERGE"),
-    (WRITE.keys(Keys::Rest { first: 2, step: 1, spare: 0 }), "BITOP"),
+    (WRITE.keys(FROM_SECOND), "BITOP"),
     (WRITE.keys(PAIRS), "MSETNX"),
     (WRITE.keys(COUNTED), "LMPOP, ZMPOP"),
     (WRITE.keys(Keys::Counted { at: 1, step: 2 }), "MSETEX"),

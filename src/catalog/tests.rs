@@ -130,7 +130,9 @@ fn every_command_of_the_server_is_described_rightly() {
             "may change the connection",
         );
 
-        if !known.has("movablekeys") && spec.effect != Effect::Unpairs {
+        // Shard channels go where keys of their names would, though the server lists none here.
+        let has_channels = spec.effect == Effect::Unpairs || name == "PUBSUB SHARDNUMSUB";
+        if !known.has("movablekeys") && !has_channels {
             let mut words: Vec<String> = name.split(' ').map(Into::into).collect();
             words.extend((words.len()..7).map(|index| format!("w{index}")));
             let (first, last, step) = known.keys;

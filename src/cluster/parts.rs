@@ -228,10 +228,11 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// A cursor only holds on the node that gave it, and a key's idle time only counts on the primary.
+/// A cursor only holds on the node that gave it, and a key's idle time and a channel's subscribers
+/// only count on the primary.
 fn suits_a_replica(spec: &Spec) -> bool {
     spec.read_only
         && spec.keys != Keys::None
         && !spec.name.ends_with("SCAN")
-        && spec.name != "TOUCH"
+        && !matches!(spec.name, "TOUCH" | "PUBSUB SHARDNUMSUB")
 }

@@ -26,8 +26,8 @@ pub(super) struct Part {
 
 enum Joining {
     Merge(Merge),
-    /// For each part, the places of its keys among the command's.
-    ByKey(Vec<Vec<usize>>),
+    /// For each part, the places of its keys among the command's, and how many elements each gets.
+    ByKey(Vec<Vec<usize>>, usize),
     Scan {
         fingerprint: u128,
         shard: u128,
@@ -100,7 +100,9 @@ impl Plan {
     fn split_by_slot(&mut self, batch: &Batch, index: usize, merge: Merge) -> Result<Joining> {
         let spec = batch.commands()[index].spec;
         let width = if let Keys::Rest { step, .. } = spec.keys { step.into() } else { 1 };
-        let words: Vec<_> = batch.words(index).skip(1).collect();
+        let (name, subcommand) =
+            spec.name.split_once(' ').map_or((spec.name, None), |(name, sub)| (name, Some(sub)));
+        let words: Vec<_> = batch.words(index).skip(1 + subcommand.iter().len()).collect();
         if words.len() % width != 0 {
             return Err(Error::misuse("the last key has no value"));
         }
@@ -110,12 +112,13 @@ impl Plan {
             args.push(group);
             places.push(place);
         }
-        by_slot.iter().try_for_each(|(&slot, (args, _))| self.derive(spec.name, args, slot))?;
+        by_slot.iter().try_for_each(|(&slot, (args, _))| {
+            self.derive(name, &(subcommand.as_slice(), args), slot)
+        })?;
         let places = by_slot.into_values().map(|(_, places)| places);
-        Ok(if merge == Merge::KeyOrder {
-            Joining::ByKey(places.collect())
-        } else {
-            Joining::Merge(merge)
+        Ok(match merge {
+            Merge::KeyOrder(each) => Joining::ByKey(places.collect(), each.into()),
+            _ => Joining::Merge(merge),
         })
     }
 
@@ -183,7 +186,7 @@ impl Joining {
                 )
             }
             Self::Merge(_) => return Ok(roots[0]),
-            Self::ByKey(places) => in_key_order(places, lists()?)?,
+            Self::ByKey(places, each) => in_key_order(places, *each, lists()?)?,
             &Self::Scan { fingerprint, shard, shards } => {
                 let (node_cursor, keys): (u64, Value) = frame.view(roots[0]).to()?;
                 let shard = shard + u128::from(node_cursor == 0);
@@ -206,11 +209,12 @@ impl Joining {
     }
 }
 
-fn in_key_order(places: &[Vec<usize>], lists: Vec<Vec<Value>>) -> Result<Value> {
-    if places.iter().zip(&lists).any(|(places, values)| places.len() != values.len()) {
+fn in_key_order(places: &[Vec<usize>], each: usize, lists: Vec<Vec<Value>>) -> Result<Value> {
+    if places.iter().zip(&lists).any(|(places, values)| places.len() * each != values.len()) {
         return Err(Error::new(ErrorKind::Protocol, "a node did not answer once for each key"));
     }
-    let mut placed: Vec<_> = places.iter().flatten().zip(lists.into_iter().flatten()).collect();
-    placed.sort_unstable_by_key(|(place, _)| **place);
+    let places = places.iter().flatten().flat_map(|&place| place * each..(place + 1) * each);
+    let mut placed: Vec<_> = places.zip(lists.into_iter().flatten()).collect();
+    placed.sort_unstable_by_key(|(place, _)| *place);
     Ok(Value::Array(placed.into_iter().map(|(_, value)| value).collect()))
 }

@@ -6,7 +6,8 @@ use crate::codec::{Arg, Args};
 commands! {
     /// Commands that publish. To receive, use a `Subscriber`. Shard channels need Redis 7.
     ///
-    /// In a cluster, every count and list is that of one node.
+    /// In a cluster, every count and list is that of one node. `pubsub_shardnumsub` asks the primary of
+    /// each channel.
     pub trait PublishCommands {
         /// Publishes a message, and returns how many subscribers got it.
         fn publish(channel: impl Arg, message: impl Arg) -> u64 { "PUBLISH", (channel, message) }

@@ -110,3 +110,20 @@ fn a_pattern_that_is_on_every_primary_gets_an_ordinary_message_once() {
     marks.iter().for_each(|mark| _ = cluster.get().unwrap().incr(mark).unwrap());
     assert_eq!(events_before(&mut subscriber, &marks), ["hello"]);
 }
+
+#[test]
+fn shard_subscribers_are_counted_on_the_node_of_each_channel() {
+    let servers = testbed::Cluster::start();
+    let cluster = Cluster::new(servers.urls()).unwrap();
+    let (mut conn, subscriber) = (cluster.get().unwrap(), cluster.subscriber().unwrap());
+    let channels = [2, 0, 1].map(|primary| servers.key_on(primary, "channel"));
+    if !Server::is_at_least(7, 0) {
+        return drop(refused(conn.pubsub_shardnumsub::<String>(&channels), "ERR"));
+    }
+    subscriber.ssubscribe(&channels[..2]).unwrap();
+    let expected = Vec::from_iter(channels.iter().cloned().zip([1, 1, 0]));
+    assert_eq!(conn.pubsub_shardnumsub(&channels).unwrap(), expected);
+    for (channel, count) in channels.iter().zip(expected) {
+        assert_eq!(conn.pubsub_shardnumsub(channel).unwrap(), [count]);
+    }
+}
