@@ -15,6 +15,8 @@ pub(crate) struct Attempt {
     pub wrote: bool,
     /// The first failure that another attempt might not meet.
     failure: Option<Error>,
+    /// The failure of the latest call, if it was such a one.
+    latest: Option<Error>,
 }
 
 impl Attempt {
@@ -34,9 +36,14 @@ impl Attempt {
         self.failure.as_ref().filter(|_| is_worth_another(error))
     }
 
+    pub fn latest_failure(self) -> Option<Error> {
+        self.latest
+    }
+
     fn saw(&mut self, error: &Error) {
-        if self.failure.is_none() && is_worth_another(error) {
-            self.failure = Some(error.clone());
+        if is_worth_another(error) {
+            self.failure.get_or_insert(error.clone());
+            self.latest = Some(error.clone());
         }
     }
 
@@ -62,6 +69,7 @@ fn writes(spec: &Spec) -> bool {
 impl Dispatch for Recorder<'_> {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let spec = request.command.spec;
+        self.attempt.latest = None;
         let frame = (self.client.dispatch(request, limits))
             .inspect_err(|error| self.attempt.failed(writes(spec), error))?;
         match frame.error(frame.latest()) {
@@ -74,6 +82,7 @@ impl Dispatch for Recorder<'_> {
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
+        self.attempt.latest = None;
         let has_writes = pipeline.batch()?.commands().iter().any(|command| writes(command.spec));
         let replies = (self.client.dispatch_pipeline(pipeline, limits))
             .inspect_err(|error| self.attempt.failed(has_writes, error))?;

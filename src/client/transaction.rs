@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::catalog::{Effect, Request, Spec};
-use crate::client::{AnyClient, Client, Dispatch, Exclusive, Pipeline, Replies, Retry};
+use crate::client::{AnyClient, Client, Dispatch, Exclusive, OwnError, Pipeline, Replies, Retry};
 use crate::codec::{ArgList, Args, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
@@ -23,7 +23,8 @@ pub trait Transactions: Client {
     /// [`Aborted`](ErrorKind::Aborted). The result is what `prepare` returned last, with the
     /// replies of the pipeline. No key stays watched, however this ends.
     ///
-    /// To decline for a reason of your own, add no writes and return it inside `Ok`.
+    /// If `prepare` fails, none of the writes is sent. For errors of your own type, use
+    /// [`try_transaction`](Self::try_transaction).
     ///
     /// ```
     /// # use redial::prelude::*;
@@ -69,6 +70,54 @@ pub trait Transactions: Client {
             Ok(())
         })?;
         Ok(outcome.expect("work that succeeds has an outcome"))
+    }
+
+    /// As [`transaction`](Self::transaction), for a closure with your own error type. If it returns
+    /// an error, none of the writes is sent.
+    ///
+    /// ```
+    /// # use redial::prelude::*;
+    /// # let server = testbed::Server::start();
+    /// # let mut conn = redial::dial(server.url())?;
+    /// #[derive(Debug, thiserror::Error)]
+    /// enum OrderError {
+    ///     #[error("sold out")]
+    ///     SoldOut,
+    ///     #[error(transparent)]
+    ///     Redis(#[from] redial::Error),
+    /// }
+    ///
+    /// let order = conn.try_transaction("stock", |conn, writes| {
+    ///     writes.decr("stock");
+    ///     match conn.get::<i64>("stock")? {
+    ///         Some(1..) => Ok(()),
+    ///         _ => Err(OrderError::SoldOut),
+    ///     }
+    /// });
+    /// assert!(matches!(order, Err(OrderError::SoldOut)));
+    /// assert_eq!(conn.exists("stock")?, 0);
+    /// # Ok::<(), redial::Error>(())
+    /// ```
+    fn try_transaction<R, E: From<Error>>(
+        &mut self,
+        keys: impl Args,
+        prepare: impl FnMut(&mut AnyClient<'_>, &mut Pipeline) -> Result<R, E>,
+    ) -> Result<(R, Replies), E> {
+        self.try_transaction_with(keys, &DEFAULT_RETRY, prepare)
+    }
+
+    /// As [`try_transaction`](Self::try_transaction), with the attempts and pauses of `retry`.
+    fn try_transaction_with<R, E: From<Error>>(
+        &mut self,
+        keys: impl Args,
+        retry: &Retry,
+        mut prepare: impl FnMut(&mut AnyClient<'_>, &mut Pipeline) -> Result<R, E>,
+    ) -> Result<(R, Replies), E> {
+        let mut own = OwnError::new();
+        let outcome = self.transaction_with(keys, retry, |conn, writes| {
+            own.run(conn, |conn| prepare(conn, writes))
+        });
+        own.restore(outcome)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Running work again on another connection, where that is safe.
 
 use super::Source;
-use crate::client::{AnyClient, Attempt, Retry};
+use crate::client::{AnyClient, Attempt, OwnError, Retry};
 use crate::error::{Error, Progress, Result};
 
 impl Retry {
@@ -27,6 +27,29 @@ impl Retry {
         work: impl FnMut(&mut AnyClient<'_>) -> Result<R>,
     ) -> Result<R> {
         self.repeat(source, true, work)
+    }
+
+    /// As [`run`](Self::run), for a closure with your own error type. It is run again only if its
+    /// last call failed for a reason that passes.
+    pub fn try_run<R, E: From<Error>>(
+        &self,
+        source: &impl Source,
+        mut work: impl FnMut(&mut AnyClient<'_>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        let mut own = OwnError::new();
+        let outcome = self.run(source, |conn| own.run(conn, &mut work));
+        own.restore(outcome)
+    }
+
+    /// As [`run_idempotent`](Self::run_idempotent), for a closure with your own error type.
+    pub fn try_run_idempotent<R, E: From<Error>>(
+        &self,
+        source: &impl Source,
+        mut work: impl FnMut(&mut AnyClient<'_>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        let mut own = OwnError::new();
+        let outcome = self.run_idempotent(source, |conn| own.run(conn, &mut work));
+        own.restore(outcome)
     }
 
     fn repeat<R>(

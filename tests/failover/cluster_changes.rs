@@ -312,3 +312,16 @@ fn a_stranger_at_a_known_address_is_refused_until_the_old_cluster_is_gone() {
     servers.nodes[1..].iter().for_each(Server::kill);
     assert_eq!((conn.incr(&key).unwrap(), idle.get().unwrap().incr(&key).unwrap()), (1, 2));
 }
+
+#[test]
+fn a_transaction_with_its_own_error_type_follows_a_slot_that_moves_under_it() {
+    let servers = testbed::Cluster::start();
+    let (mut conn, key) = (client(servers.urls()).unwrap().get().unwrap(), servers.key_on(0, "n"));
+    let mut moves = Some(|| servers.move_slot(servers.slot(&key), 0, 1));
+    let outcome = conn.try_transaction(&key, |conn, writes| {
+        moves.take().inspect(|moves| moves());
+        conn.get::<i64>(&key).map_err(|_| AppError::Declined)?;
+        Ok::<_, AppError>(writes.incr(&key))
+    });
+    assert_eq!(outcome.map(|(sum, replies)| replies.get(sum).unwrap()).unwrap(), 1);
+}

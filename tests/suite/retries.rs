@@ -247,3 +247,31 @@ fn errors_say_whether_they_may_pass() {
         assert_eq!(class(pool.get().unwrap_err()), (false, false));
     });
 }
+
+#[test]
+fn a_closure_with_its_own_error_goes_again_only_if_its_last_call_failed_transiently() {
+    both(|redis| {
+        let (pool, nowhere) = (redis.pool_of_one(), Port::reserve());
+        redis.cli(&format!("REPLICAOF 127.0.0.1 {}", nowhere.number()));
+        let attempts = |work: fn(&mut redial::AnyClient<'_>) -> Result<(), AppError>| {
+            let mut attempts = 0;
+            let outcome = EAGER.try_run(&pool, |conn| {
+                attempts += 1;
+                work(conn)
+            });
+            (attempts, matches!(outcome.unwrap_err(), AppError::Declined))
+        };
+        assert_eq!(attempts(|conn| Ok(conn.set("key", 1)?)), (3, false));
+        assert_eq!(attempts(|conn| conn.set("key", 1).map_err(|_| AppError::Declined)), (3, true));
+        assert_eq!(attempts(|_| Err(AppError::Declined)), (1, true));
+        let recovers = attempts(|conn| {
+            conn.set("key", 1).or_else(|_| conn.ping())?;
+            Err(AppError::Declined)
+        });
+        assert_eq!(recovers, (1, true));
+
+        redis.server.kill();
+        let unreached = EAGER.try_run_idempotent(&pool, |_| Err::<(), _>(AppError::Declined));
+        assert!(matches!(unreached, Err(AppError::Redis(error)) if error.is_connection_failure()));
+    });
+}

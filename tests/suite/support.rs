@@ -116,6 +116,19 @@ pub fn promptly<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// An application's own error.
+#[derive(Debug)]
+pub enum AppError {
+    Declined,
+    Redis(Error),
+}
+
+impl From<Error> for AppError {
+    fn from(error: Error) -> Self {
+        Self::Redis(error)
+    }
+}
+
 pub fn some(text: &str) -> Option<String> {
     Some(text.to_owned())
 }

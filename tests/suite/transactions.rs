@@ -74,3 +74,28 @@ fn every_way_out_unwatches() {
         }
     });
 }
+
+#[test]
+fn an_error_of_the_callers_own_type_sends_no_write_and_ends_the_watch() {
+    both(|redis| {
+        let (mut conn, mut runs) = (redis.conn(), 0);
+        let declined = conn.try_transaction("n", |conn, writes| {
+            writes.incr("n");
+            runs += 1 + conn.get::<i64>("n")?.unwrap_or(0);
+            Err::<(), _>(AppError::Declined)
+        });
+        assert!(matches!(declined, Err(AppError::Declined)) && runs == 1);
+        assert_eq!((redis.server.calls("multi"), redis.server.calls("unwatch")), (0, 1));
+
+        let spoiled = conn.try_transaction_with("n", &Retry::new().attempts(1), |_, writes| {
+            redis.cli("INCR n");
+            Ok::<_, AppError>(writes.incr("n"))
+        });
+        assert!(
+            matches!(spoiled, Err(AppError::Redis(error)) if error.kind() == ErrorKind::Aborted)
+        );
+        let (sum, replies) =
+            conn.try_transaction("n", |_, writes| Ok::<_, AppError>(writes.incr("n"))).unwrap();
+        assert_eq!(replies.get(sum).unwrap(), 2);
+    });
+}
