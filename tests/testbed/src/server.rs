@@ -125,7 +125,9 @@ impl Server {
 
     /// A field of `INFO`.
     pub fn info(&self, field: &str) -> Option<String> {
-        let report = self.cli(&["INFO", "everything"]);
+        // A sentinel that reconfigures a server cuts its clients off.
+        let ask = ["INFO", "everything"];
+        let report = self.try_cli(&ask).unwrap_or_else(|_| self.cli(&ask));
         report
             .lines()
             .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
@@ -209,5 +211,11 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.file("log")).unwrap_or_default();
+            let last = Vec::from_iter(log.lines().rev().take(12));
+            eprintln!("the end of the log of the server on port {}:", self.port());
+            last.iter().rev().for_each(|line| eprintln!("    {line}"));
+        }
     }
 }
