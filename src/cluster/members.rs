@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::slot_range::SlotRange;
 use crate::address::Address;
-use crate::client::{AnyClient, Client, Dispatch};
+use crate::client::Dispatch;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
@@ -43,7 +43,7 @@ impl Members {
             return Ok(());
         }
         // A node that has just joined knows the others.
-        let ranges = match AnyClient::new(conn, limits).call("CLUSTER", "SLOTS") {
+        let ranges = match conn.ask("CLUSTER", "SLOTS", limits) {
             Err(error) if error.server().is_some() => Vec::new(),
             ranges => ranges?,
         };
@@ -79,7 +79,7 @@ impl Members {
 
     /// `None` if the node won't say who it is.
     fn recognizes(&self, conn: &mut Conn, limits: &Limits) -> Result<Option<bool>> {
-        match AnyClient::new(conn, limits).call::<String>("CLUSTER", "MYID") {
+        match conn.ask::<String>("CLUSTER", "MYID", limits) {
             Ok(id) => Ok(Some(self.has(&id))),
             Err(error) => match error.server() {
                 Some(reply) => {

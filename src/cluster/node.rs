@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use super::members::Members;
 use crate::address::{Address, AddressMap};
-use crate::client::{AnyClient, Client};
 use crate::codec::FromReply;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
@@ -88,7 +87,7 @@ impl Node {
 
     /// It never waits for the pool, which blocking commands may have filled.
     pub fn ask_cluster<T: FromReply>(&self, subcommand: &str, limits: &Limits) -> Result<T> {
-        let ask = |conn: &mut Conn| AnyClient::new(conn, limits).call("CLUSTER", subcommand);
+        let ask = |conn: &mut Conn| conn.ask("CLUSTER", subcommand, limits);
         match self.conns.pool.try_get_under(limits) {
             Err(error) if error.kind() == ErrorKind::PoolExhausted => {
                 ask(&mut self.conns.pool.dial_apart(limits)?)
@@ -152,7 +151,7 @@ impl Connector for NodeConnector {
         let mut conn = self.options.dial(limits)?;
         self.members.admit(&mut conn, limits)?;
         if self.reads_replica {
-            AnyClient::new(&mut conn, limits).call::<()>("READONLY", ())?;
+            conn.ask::<()>("READONLY", (), limits)?;
             conn.adopt_settings();
             conn.require_synced(limits)?;
         }

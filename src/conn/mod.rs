@@ -135,6 +135,18 @@ impl Conn {
         drained.map_err(|error| error.on(&self.options.address))
     }
 
+    /// A call of our own, which is neither traced nor observed.
+    pub(crate) fn ask<T: FromReply>(
+        &mut self,
+        name: &str,
+        args: impl Args,
+        limits: &Limits,
+    ) -> Result<T> {
+        let reply = Request::new(name, &args).and_then(|request| self.dispatch(&request, limits));
+        let result = reply.and_then(|frame| frame.consume(|reply| reply.to()));
+        result.map_err(|error| error.during(name).on(&self.options.address))
+    }
+
     /// Closes without flushing.
     pub(crate) fn abandon(&mut self) {
         self.fail(Error::new(ErrorKind::Closed, "the connection was given up"));

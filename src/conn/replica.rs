@@ -1,8 +1,7 @@
 //! Whether a replica is fit to be read.
 
 use super::Conn;
-use crate::client::AnyClient;
-use crate::commands::ServerCommands;
+use crate::commands::Info;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::Limits;
 
@@ -10,7 +9,7 @@ impl Conn {
     /// Refuses a replica that has not reached its primary since it started, as it would answer nil
     /// for everything. One that has only lost its link passes, and so does one that won't say.
     pub(crate) fn require_synced(&mut self, limits: &Limits) -> Result<()> {
-        match AnyClient::new(self, limits).info("replication") {
+        match self.ask::<Info>("INFO", "replication", limits) {
             Ok(info) if info.get("master_link_down_since_seconds") == Some("-1") => {
                 let why = "the replica has yet to copy its primary's data";
                 Err(Error::new(ErrorKind::Unavailable, why).on(&self.options.address))

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::listener::Listener;
 use super::sentinels::{Sentinels, Term};
 use crate::address::Address;
-use crate::client::{AnyClient, Client, Dispatch};
+use crate::client::Dispatch;
+use crate::codec::Value;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result, Unfit};
 use crate::options::Options;
@@ -48,13 +49,12 @@ impl RoleConnector {
 
     fn dial_server(&self, address: &Address, limits: &Limits) -> Result<Conn> {
         let mut conn = Arc::new(self.options.moved_to(address.clone())).dial(limits)?;
-        let asked = AnyClient::new(&mut conn, limits)
-            .call_with("ROLE", (), |reply| reply.into_elements()?.convert());
-        let role: String = match asked {
+        let report: Vec<Value> = match conn.ask("ROLE", (), limits) {
             // It can only be told to stop its script. If it is no primary, a write will show that.
             Err(error) if error.is_busy() && self.role == Role::Primary => return Ok(conn),
-            role => role?,
+            report => report?,
         };
+        let role: String = report.first().unwrap_or(&Value::Nil).to()?;
         if role != if self.role == Role::Primary { "master" } else { "slave" } {
             self.sentinels.rotate();
             let why =

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::address::{Address, AddressMap};
-use crate::client::{AnyClient, Client, Pipeline};
+use crate::client::{Dispatch, Pipeline};
 use crate::codec::{FromReply, Reply};
 use crate::commands::Record;
 use crate::conn::{Conn, Connector};
@@ -145,7 +145,7 @@ impl Sentinels {
     /// A connection to any sentinel that watches the service.
     pub fn dial(&self, wait: &Wait) -> Result<Conn> {
         self.each(wait, |mut conn, _, limits| {
-            AnyClient::new(&mut conn, limits).call::<()>("SENTINEL", ("MASTER", &self.service))?;
+            conn.ask::<()>("SENTINEL", ("MASTER", &self.service), limits)?;
             Ok(Some(conn))
         })
     }
@@ -208,7 +208,9 @@ impl Sentinels {
             pipeline.call::<(String, u16)>("SENTINEL", ("GET-MASTER-ADDR-BY-NAME", &self.service));
         let replicas = pipeline.call::<Vec<Instance>>("SENTINEL", ("REPLICAS", &self.service));
         let others = pipeline.call::<Vec<Instance>>("SENTINEL", ("SENTINELS", &self.service));
-        let replies = AnyClient::new(&mut conn, limits).run(pipeline.allow_errors())?;
+        let replies = conn
+            .dispatch_pipeline(pipeline.allow_errors(), limits)
+            .map_err(|error| error.on(&sentinel.address))?;
         let refused = |error: Error| error.during("SENTINEL").on(&sentinel.address);
         let epoch = replies.get(service).map_err(refused)?.epoch.unwrap_or(0);
         let (host, port) = replies.get(primary).map_err(refused)?;
