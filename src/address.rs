@@ -33,6 +33,11 @@ impl Address {
         matches!(self, Self::Tcp { port: 0, .. })
     }
 
+    /// `None` if this only names a service.
+    pub(crate) fn of_server(&self) -> Option<&Self> {
+        (!self.is_service()).then_some(self)
+    }
+
     pub(crate) fn host(&self) -> Option<&str> {
         match self {
             Self::Tcp { host, .. } => Some(host),

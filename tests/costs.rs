@@ -71,11 +71,16 @@ fn a_warm_get_is_one_write_and_one_read_and_a_checkout_one_peek() {
     assert_eq!(*calls.lock().unwrap(), "peek write read ");
 }
 
+struct Idle;
+
+impl redial::Observer for Idle {}
+
 #[test]
 fn a_warm_call_allocates_only_its_result() {
     let server = Server::start();
-    for protocol in [Protocol::Resp2, Protocol::Resp3] {
-        let pool = Pool::new(Options::from_url(&server.url()).unwrap().protocol(protocol)).unwrap();
+    let options = Options::from_url(&server.url()).unwrap();
+    for options in [options.clone(), options.protocol(Protocol::Resp3).observer(Idle)] {
+        let pool = Pool::new(options).unwrap();
         let allocations = |call: fn(&mut PooledConn) -> redial::Result<()>| {
             let run = || call(&mut pool.get().unwrap()).unwrap();
             run();

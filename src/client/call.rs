@@ -1,11 +1,14 @@
 //! Where every call and every pipeline begins and ends, whatever client carries it.
 
+use std::time::Instant;
+
 use super::trace::Span;
 use super::{Dispatch, Pipeline, Replies};
 use crate::address::Address;
 use crate::catalog::Request;
 use crate::codec::{Args, Kind, Reply, Value};
-use crate::error::{Progress, Result};
+use crate::error::{Error, Progress, Result};
+use crate::observe::CallEvent;
 use crate::options::Options;
 use crate::wait::Limits;
 
@@ -13,6 +16,11 @@ use crate::wait::Limits;
 pub(crate) struct Call<'a> {
     /// Empty for a pipeline, whose errors name a command of their own.
     name: &'a str,
+    /// Its name in the command table, if it has one there.
+    known_as: &'static str,
+    commands: usize,
+    /// The clock is only read for an observer.
+    began: Option<Instant>,
     span: Span,
 }
 
@@ -24,21 +32,61 @@ impl<'a> Call<'a> {
         name: &'a str,
         args: &'a dyn Args,
     ) -> (Self, Result<Request<'a>>) {
-        let span = Span::command(options, name);
+        let (began, span) = (clock(options), Span::command(options, name));
         let request = Request::new(name, args).inspect(|request| span.show(options, request));
-        (Self { name, span }, request)
+        let known_as = request.as_ref().map_or("", |request| request.command.spec.name);
+        (Self { name, known_as, commands: 1, began, span }, request)
+    }
+
+    /// For a command whose reply is not waited for.
+    pub fn unobserved(self) -> Self {
+        Self { began: None, ..self }
     }
 
     /// `server` is the one that answered, or that failed to.
     #[inline]
-    pub fn end<T>(self, server: Option<&Address>, result: Result<T>) -> Result<T> {
+    pub fn end<T>(
+        self,
+        options: &Options,
+        server: Option<&Address>,
+        result: Result<T>,
+    ) -> Result<T> {
         let result = result.map_err(|error| match server {
             Some(server) => error.during(self.name).on(server),
             None => error.during(self.name),
         });
+        if let Some(began) = self.began {
+            self.report(options, began, server, result.as_ref().err());
+        }
         self.span.end(server, result.as_ref().err());
         result
     }
+
+    fn report(
+        &self,
+        options: &Options,
+        began: Instant,
+        server: Option<&Address>,
+        error: Option<&Error>,
+    ) {
+        let is_known = !self.known_as.is_empty();
+        // A name of several words is refused, and the rest of it may be a password.
+        let as_written = || self.name.split_whitespace().next().unwrap_or_default();
+        options.observers.call(&CallEvent {
+            name: if is_known { self.known_as } else { as_written() },
+            is_known,
+            commands: self.commands,
+            address: error.and_then(Error::address).or(server.and_then(Address::of_server)),
+            duration: began.elapsed(),
+            error,
+            cache_hit: None,
+        });
+    }
+}
+
+#[inline]
+fn clock(options: &Options) -> Option<Instant> {
+    (!options.observers.is_empty()).then(Instant::now)
 }
 
 /// As `call_with`, but `read` gets error replies too. `if_empty` is the reply to a command whose
@@ -56,9 +104,9 @@ pub(crate) fn command<R>(
     let request = match (request, if_empty) {
         (Ok(request), _) => request,
         (Err(error), Some(reply)) if error.is_empty_list() => {
-            return call.end(None, reply.read(read));
+            return call.end(client.options(), None, reply.read(read));
         }
-        (Err(error), _) => return call.end(None, Err(error)),
+        (Err(error), _) => return call.end(client.options(), None, Err(error)),
     };
     let (spec, reply) = (request.command.spec, client.dispatch(&request, &Limits::NONE));
     drop(request);
@@ -69,14 +117,17 @@ pub(crate) fn command<R>(
             error.reached(progress.unwrap_or(Progress::Ran))
         })
     });
-    call.end(client.server(), result)
+    call.end(client.options(), client.server(), result)
 }
 
 pub(super) fn pipeline(
     client: &mut (impl Dispatch + ?Sized),
     pipeline: &Pipeline,
 ) -> Result<Replies> {
-    let call = Call { name: "", span: Span::pipeline(client.options(), pipeline) };
+    let known_as = if pipeline.is_atomic() { "MULTI" } else { "PIPELINE" };
+    let (began, span) =
+        (clock(client.options()), Span::pipeline(client.options(), known_as, pipeline));
+    let call = Call { name: "", known_as, commands: pipeline.len(), began, span };
     let result = client.dispatch_pipeline(pipeline, &Limits::NONE);
-    call.end(client.server(), result)
+    call.end(client.options(), client.server(), result)
 }

@@ -11,6 +11,7 @@ use super::slot_map::SlotMap;
 use super::slot_range::SlotRange;
 use crate::address::Address;
 use crate::error::{Error, ErrorKind, Result};
+use crate::observe::ConnectionEvent;
 use crate::options::Options;
 use crate::pool::PoolStats;
 use crate::wait::{Limits, SingleFlight, Wait, lock};
@@ -132,8 +133,11 @@ impl Nodes {
             let counted = PoolStats { active: 0, idle: 0, waiting: 0, ..node.total_stats() };
             state.departed = counted.plus(state.departed.clone());
         }
-        state.slot_map = Some(slot_map.clone());
+        let earlier = state.slot_map.replace(slot_map.clone());
         drop(state);
+        for (from, to) in earlier.iter().flat_map(|earlier| slot_map.failovers_since(earlier)) {
+            self.options.observers.connection(&ConnectionEvent::Failover { from, to });
+        }
         for shard in &slot_map.shards {
             shard.primary.set_replica(false);
             shard.replicas.iter().for_each(|replica| replica.set_replica(true));

@@ -6,6 +6,7 @@ use super::node::Node;
 use super::nodes::Nodes;
 use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result};
+use crate::observe::ConnectionEvent;
 use crate::wait::{Backoff, Wait};
 
 const BACKOFF: Backoff = Backoff::millis(5, 500);
@@ -43,7 +44,13 @@ impl Nodes {
         if error.is_redirect() {
             let (host, port) = error.server()?.message().split_once(' ')?.1.rsplit_once(':')?;
             let target = self.announced(host, port.parse().ok()?, node);
-            if error.code() == Some("ASK") {
+            let (to, is_ask) = (target.as_deref().map(Node::address), error.code() == Some("ASK"));
+            self.options.observers.connection(&ConnectionEvent::Redirect {
+                from: node.address(),
+                to,
+                is_ask,
+            });
+            if is_ask {
                 return Some(target.map_or(Target::BySlot, Target::Ask));
             }
             self.doubt(target.as_deref());

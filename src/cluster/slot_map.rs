@@ -93,6 +93,21 @@ impl SlotMap {
         self.shards.iter().map(|shard| shard.primary.address().clone()).collect()
     }
 
+    /// Each primary of `earlier` that has been replaced, and its successor. That is a node which
+    /// has its slots and had none, while it has none itself any more.
+    pub fn failovers_since<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = (&'a Address, &'a Address)> {
+        let (present, former) = (self.primaries(), earlier.primaries());
+        earlier.shards.iter().filter_map(move |shard| {
+            let successor =
+                self.shards.get(usize::from(self.owners[usize::from(shard.first_slot)]))?;
+            let (from, to) = (shard.primary.address(), successor.primary.address());
+            (!present.contains(from) && !former.contains(to)).then_some((from, to))
+        })
+    }
+
     pub fn has(&self, node: &Node) -> bool {
         self.nodes().any(|listed| listed.address() == node.address())
     }

@@ -15,7 +15,6 @@ use std::{fmt, thread};
 
 pub(crate) use dial::Connector;
 pub use dial::dial;
-pub(crate) use reuse::CloseReason;
 use session::Session;
 pub use split::{ReceiveHalf, SendHalf};
 pub(crate) use stream::{RespStream, unasked_reply};
@@ -79,7 +78,7 @@ impl Conn {
             self.admit(&[request.command])?;
             self.guarded(&wait, |conn| conn.write(&request))
         });
-        call.end(self.server(), sent)
+        call.unobserved().end(&self.options, self.server(), sent)
     }
 
     /// Writes the buffered commands to the server.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::login::log_in_again;
 use super::shared_conn::SharedConn;
 use crate::error::{Error, Result};
+use crate::observe::{CloseReason, ConnectionEvent};
 use crate::options::Validity;
 use crate::pool::{Pool, PoolStats};
 use crate::wait::{Cancel, Cooldown, Limits, SingleFlight, Wait, lock};
@@ -100,7 +101,7 @@ impl Dialer {
         let conn = state.conn.take();
         std::mem::take(&mut state.generation).cancel();
         drop(state);
-        conn.inspect(|conn| conn.retire());
+        conn.into_iter().for_each(|conn| discard(&conn, &self.state));
     }
 
     pub fn stats(&self) -> PoolStats {
@@ -117,12 +118,24 @@ impl Drop for Dialer {
     }
 }
 
+fn discard(conn: &SharedConn, state: &Mutex<State>) {
+    conn.retire();
+    let reason = if conn.is_broken() { CloseReason::Broken } else { CloseReason::Retired };
+    lock(state).stats.count(reason);
+    conn.options
+        .observers
+        .connection(&ConnectionEvent::Close { address: conn.options.address(), reason });
+}
+
 /// It succeeds without a connection if that was retired meanwhile.
 fn dial(pool: &Pool, state: &Mutex<State>) -> Result<()> {
-    let (generation, demotions) = match &*lock(state) {
+    let (last, generation, demotions) = match &mut *lock(state) {
         State { conn: Some(conn), .. } if !conn.is_retired() => return Ok(()),
-        State { generation, demotions, .. } => (generation.clone(), demotions.clone()),
+        State { conn, generation, demotions, .. } => {
+            (conn.take(), generation.clone(), demotions.clone())
+        }
     };
+    last.into_iter().for_each(|conn| discard(&conn, state));
     let count = |failure: Option<&Error>| lock(state).stats.count_dial(failure.is_some());
     let dialed = (pool.connect(&Limits::cancel(&generation), count))
         .and_then(|conn| Ok((conn.validity(), SharedConn::new(conn, demotions, None)?)));

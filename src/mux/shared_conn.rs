@@ -41,6 +41,8 @@ pub(super) struct Core {
     /// With one, the reader thread reads all the time. Without, pushes are dropped.
     pub sink: Option<Arc<dyn PushSink>>,
     is_retired: AtomicBool,
+    /// It was retired because it failed or went silent.
+    is_broken: AtomicBool,
     can_interrupt: bool,
     /// How long the server may be silent, once a caller has given up, before calls go elsewhere.
     pub longest_silence: Duration,
@@ -78,6 +80,7 @@ impl SharedConn {
             sink,
             closed: Cancel::new(),
             is_retired: false.into(),
+            is_broken: false.into(),
             can_interrupt: interrupter.is_some(),
             longest_silence: timeout.map_or(LONGEST_SILENCE, |limit| limit.min(LONGEST_SILENCE)),
             reader_thread: OnceLock::new(),
@@ -104,6 +107,10 @@ impl SharedConn {
 
     pub fn is_retired(&self) -> bool {
         self.core.is_retired.load(Ordering::Acquire)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.core.is_broken.load(Ordering::Acquire)
     }
 
     /// Takes no more calls, and closes once those that were sent are answered.
@@ -164,6 +171,7 @@ impl Core {
     pub fn retire_if_silent(&self, state: &mut State, now: Instant) {
         let is_long = |since| now.saturating_duration_since(since) >= self.longest_silence;
         if state.calls.silent_since().is_some_and(is_long) {
+            self.note_broken(state);
             self.retire(state, retired("the server is silent"));
         }
     }
@@ -227,6 +235,9 @@ impl Core {
     #[cold]
     pub fn fail(&self, state: &mut State, why: Error) {
         let why = why.of_connection();
+        if why.kind() != ErrorKind::Closed {
+            self.note_broken(state);
+        }
         let others = match why.is_connection_failure() {
             true => why.clone(),
             false => retired("the connection was closed, as an earlier reply could not be read"),
@@ -234,6 +245,10 @@ impl Core {
         self.is_retired.store(true, Ordering::Release);
         state.calls.fail_sent(&why, &others);
         self.retire(state, others);
+    }
+
+    fn note_broken(&self, state: &State) {
+        self.is_broken.fetch_or(state.retired.is_none(), Ordering::Release);
     }
 
     fn close_if_done(&self, state: &mut State) {

@@ -6,8 +6,8 @@ use std::ops::{Deref, DerefMut};
 use super::Token;
 use super::idle::Entry;
 use crate::client::{Client, forward_dispatch};
-use crate::conn::{CloseReason, Conn};
-use crate::wait::lock;
+use crate::conn::Conn;
+use crate::observe::CloseReason;
 
 const HELD: &str = "the entry is only taken as the connection goes away";
 
@@ -38,8 +38,9 @@ impl PooledConn {
     }
 
     fn remove(&mut self) -> Box<Entry> {
-        lock(&self.token.pool.0.state).stats.count(CloseReason::Removed);
-        self.entry.take().expect(HELD)
+        let entry = self.entry.take().expect(HELD);
+        self.token.pool.count_close(&entry.conn.shared_options(), CloseReason::Removed);
+        entry
     }
 }
 

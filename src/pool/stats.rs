@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::conn::CloseReason;
+use crate::observe::CloseReason;
 
 /// A snapshot of a pool, from [`Pool::stats`](crate::Pool::stats). The first three fields are
 /// present counts, and the others only grow.
@@ -81,7 +81,7 @@ impl PoolStats {
         self.dial_failures += u64::from(failed);
     }
 
-    pub(super) fn count(&mut self, reason: CloseReason) {
+    pub(crate) fn count(&mut self, reason: CloseReason) {
         *match reason {
             CloseReason::Broken => &mut self.closed_broken,
             CloseReason::Altered => &mut self.closed_altered,

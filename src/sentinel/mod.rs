@@ -137,7 +137,12 @@ impl SentinelBuilder {
         }
         let options = options.moved_to(Address::tcp(&self.service, 0));
         Ok(Sentinel {
-            sentinels: Arc::new(Sentinels::new(self.service, sentinels, self.addresses)),
+            sentinels: Arc::new(Sentinels::new(
+                self.service,
+                sentinels,
+                self.addresses,
+                options.observers.clone(),
+            )),
             options,
             pool: self.pool,
         })

@@ -9,6 +9,7 @@ use crate::codec::{FromReply, Reply};
 use crate::commands::Record;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
+use crate::observe::{ConnectionEvent, Observers};
 use crate::options::Options;
 use crate::wait::{Cancel, Limits, Wait, lock};
 
@@ -30,6 +31,8 @@ pub(super) struct Sentinels {
     pub service: String,
     pub seeds: Vec<Arc<Options>>,
     addresses: AddressMap,
+    /// Those of the servers' options.
+    observers: Observers,
     state: Mutex<State>,
 }
 
@@ -85,7 +88,12 @@ impl FromReply for Instance {
 }
 
 impl Sentinels {
-    pub fn new(service: String, seeds: Vec<Options>, addresses: AddressMap) -> Self {
+    pub fn new(
+        service: String,
+        seeds: Vec<Options>,
+        addresses: AddressMap,
+        observers: Observers,
+    ) -> Self {
         let seeds: Vec<_> = seeds.into_iter().map(Arc::new).collect();
         let state = Mutex::new(State {
             sentinels: seeds.clone(),
@@ -93,7 +101,7 @@ impl Sentinels {
             epoch: 0,
             contradicted_since: None,
         });
-        Self { service, seeds, addresses, state }
+        Self { service, seeds, addresses, observers, state }
     }
 
     /// The word of the first sentinel that has missed no failover. If all that answer have, it is
@@ -168,9 +176,16 @@ impl Sentinels {
         let Some(term) = state.term.take_if(|term| term.primary == old && primary != old) else {
             return;
         };
-        state.term = Some(Term { primary, replicas: Ok(Vec::new()), ended: Cancel::new() });
+        state.term =
+            Some(Term { primary: primary.clone(), replicas: Ok(Vec::new()), ended: Cancel::new() });
         drop(state);
+        self.end(&term, &primary);
+    }
+
+    fn end(&self, term: &Term, successor: &Address) {
         term.ended.cancel();
+        self.observers
+            .connection(&ConnectionEvent::Failover { from: &term.primary, to: successor });
     }
 
     /// Visits the sentinels in turn until one gives something. That one is tried first from then
@@ -258,7 +273,7 @@ impl Sentinels {
         state.epoch = if agrees { state.epoch.max(epoch) } else { epoch };
         (state.term, state.contradicted_since) = (Some(term.clone()), None);
         drop(state);
-        ended.inspect(|term| term.ended.cancel());
+        ended.inspect(|ended| self.end(ended, &term.primary));
         Ok(term)
     }
 }

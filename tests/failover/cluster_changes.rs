@@ -1,5 +1,6 @@
 //! A cluster whose slots move and whose nodes fail.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redial::prelude::*;
@@ -324,4 +325,24 @@ fn a_transaction_with_its_own_error_type_follows_a_slot_that_moves_under_it() {
         Ok::<_, AppError>(writes.incr(&key))
     });
     assert_eq!(outcome.map(|(sum, replies)| replies.get(sum).unwrap()).unwrap(), 1);
+}
+
+#[test]
+fn an_observer_hears_of_redirects_and_failovers_and_of_each_call_once() {
+    let (servers, heard) = (testbed::Cluster::with_replicas(), Arc::new(Recorder::default()));
+    let cluster = client([seeds(&servers, Protocol::Resp2).remove(0).observer(heard.clone())]).unwrap();
+    let (mut conn, key) = (cluster.get().unwrap(), servers.key_on(0, "n"));
+    let [first, second, successor] = [0, 1, 3].map(|node| address(&servers.nodes[node]));
+    let news = || Vec::from_iter(heard.take().into_iter().filter(|line| !line.starts_with("dial") && !line.starts_with("close")));
+    servers.begin_move(servers.slot(&key), 0, 1);
+    conn.incr(&key).unwrap();
+    assert_eq!(news(), [format!("redirect {first} {second} true"), format!("INCR 1 {second} None")]);
+
+    servers.finish_move(servers.slot(&key), 0, 1);
+    servers.wait_until_agreed();
+    servers.nodes[3].cli(&["CLUSTER", "FAILOVER"]);
+    wait_for_promotion(&servers.nodes[3]);
+    servers.wait_until_agreed();
+    cluster.primaries().unwrap();
+    assert_eq!(news(), [format!("failover {first} {successor}")]);
 }

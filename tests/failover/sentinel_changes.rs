@@ -128,3 +128,17 @@ fn a_failover_during_on_connect_is_followed_by_another_dial() {
     let source = primary(&sentinel.server_options(options).build().unwrap());
     assert_eq!(port(&mut source.get().unwrap()).unwrap(), group.servers[1].port());
 }
+
+#[test]
+fn an_observer_hears_of_a_failover_once() {
+    let (group, heard) = (Sentinels::start(), Arc::new(Recorder::default()));
+    let options = Options::tcp("ignored", 1).observer(heard.clone());
+    let source = primary(&Sentinel::builder(group.urls(), SERVICE).server_options(options).build().unwrap());
+    source.warm().unwrap();
+    group.fail_over(0);
+    let present = || source.get().and_then(|mut conn| port(&mut conn)).ok();
+    wait_until("it has followed", || present() == Some(group.servers[1].port()));
+    let [from, to] = group.servers.each_ref().map(address);
+    let failovers = Vec::from_iter(heard.take().into_iter().filter(|line| line.starts_with("failover")));
+    assert_eq!(failovers, [format!("failover {from} {to}")]);
+}

@@ -8,6 +8,7 @@ mod conversions;
 mod dialing;
 mod faults;
 mod mux;
+mod observers;
 mod pipelines;
 mod pool;
 mod properties;

@@ -1,10 +1,11 @@
 //! What the tests share.
 
 use std::fmt::Debug;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use redial::prelude::*;
-use redial::{Error, PoolBuilder};
+use redial::{CallEvent, ConnectionEvent, Error, Observer, PoolBuilder};
 pub use testbed::{PATIENCE, Peer, Server, wait_until};
 
 pub const PROTOCOLS: [Protocol; 2] = [Protocol::Resp2, Protocol::Resp3];
@@ -126,6 +127,46 @@ pub enum AppError {
 impl From<Error> for AppError {
     fn from(error: Error) -> Self {
         Self::Redis(error)
+    }
+}
+
+/// An observer that writes down what it hears.
+#[derive(Default)]
+pub struct Recorder(Mutex<Vec<String>>);
+
+impl Recorder {
+    /// What it has heard since the last look.
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+}
+
+impl Observer for Recorder {
+    fn call(&self, call: &CallEvent<'_>) {
+        let (address, error) =
+            (call.address().map(ToString::to_string), call.error().map(Error::kind));
+        let line = format!(
+            "{} {} {} {error:?}",
+            call.name(),
+            call.commands(),
+            address.unwrap_or_default()
+        );
+        self.0.lock().unwrap().push(line);
+    }
+
+    fn connection(&self, event: &ConnectionEvent<'_>) {
+        self.0.lock().unwrap().push(match *event {
+            ConnectionEvent::Dial { address, error, .. } => {
+                format!("dial {address} {:?}", error.map(Error::kind))
+            }
+            ConnectionEvent::Close { address, reason, .. } => format!("close {address} {reason:?}"),
+            ConnectionEvent::Wait { error, .. } => format!("wait {:?}", error.map(Error::kind)),
+            ConnectionEvent::Redirect { from, to, is_ask, .. } => {
+                format!("redirect {from} {} {is_ask}", to.unwrap())
+            }
+            ConnectionEvent::Failover { from, to, .. } => format!("failover {from} {to}"),
+            _ => format!("{event:?}"),
+        });
     }
 }
 

@@ -1,7 +1,5 @@
 //! The functions of `enabled.rs`, doing nothing.
 
-use std::time::Duration;
-
 use crate::address::Address;
 use crate::catalog::Request;
 use crate::client::Pipeline;
@@ -16,7 +14,7 @@ impl Span {
         Self
     }
 
-    pub fn pipeline(_: &Options, _: &Pipeline) -> Self {
+    pub fn pipeline(_: &Options, _: &str, _: &Pipeline) -> Self {
         Self
     }
 
@@ -26,9 +24,3 @@ impl Span {
     #[inline]
     pub fn end(self, _: Option<&Address>, _: Option<&Error>) {}
 }
-
-pub(crate) fn dialed(_: &Options, _: Duration, _: Option<&Error>) {}
-
-pub(crate) fn waited(_: &Options, _: Duration, _: Option<&Error>) {}
-
-pub(crate) fn discarded(_: &Options, _: &dyn std::fmt::Debug) {}

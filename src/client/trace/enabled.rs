@@ -1,7 +1,6 @@
-//! Spans with OpenTelemetry's database field names, and events for the life of connections.
+//! Spans with OpenTelemetry's database field names.
 
-use std::fmt::{Debug, Write};
-use std::time::Duration;
+use std::fmt::Write;
 
 use tracing::field::{Empty, display};
 use tracing::span::EnteredSpan;
@@ -46,8 +45,8 @@ impl Span {
         Self::start(options, name.split_whitespace().next().unwrap_or_default())
     }
 
-    pub fn pipeline(options: &Options, pipeline: &Pipeline) -> Self {
-        let span = Self::start(options, if pipeline.is_atomic() { "MULTI" } else { "PIPELINE" });
+    pub fn pipeline(options: &Options, name: &str, pipeline: &Pipeline) -> Self {
+        let span = Self::start(options, name);
         // OpenTelemetry has no unsigned integers, and its bridge turns them into strings.
         let size = i64::try_from(pipeline.len()).ok().filter(|&size| size != 1);
         span.0.record("db.operation.batch.size", size);
@@ -104,26 +103,4 @@ fn query_text(batch: &Batch) -> String {
         }
     }
     text
-}
-
-pub(crate) fn dialed(options: &Options, took: Duration, failure: Option<&Error>) {
-    match failure {
-        None => tracing::debug!(target: "redial", address = %address(options), ?took, "dialed"),
-        Some(error) => {
-            tracing::warn!(target: "redial", address = %address(options), ?took, %error, "dial failed")
-        }
-    }
-}
-
-pub(crate) fn waited(options: &Options, took: Duration, failure: Option<&Error>) {
-    let error = failure.map(display);
-    tracing::debug!(target: "redial", address = %address(options), ?took, error, "waited for a connection");
-}
-
-pub(crate) fn discarded(options: &Options, cause: &dyn Debug) {
-    tracing::debug!(target: "redial", address = %address(options), ?cause, "discarded a connection");
-}
-
-fn address(options: &Options) -> String {
-    OneLine(&options.address().to_string()).to_string()
 }

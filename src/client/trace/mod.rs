@@ -1,4 +1,4 @@
-//! Spans and events, which compile to nothing without the `tracing` feature.
+//! Spans, which compile to nothing without the `tracing` feature.
 
 #[cfg_attr(feature = "tracing", path = "enabled.rs")]
 #[cfg_attr(not(feature = "tracing"), path = "disabled.rs")]

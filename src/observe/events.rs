@@ -1,0 +1,127 @@
+//! What an observer is told.
+
+use std::time::Duration;
+
+use crate::address::Address;
+use crate::error::Error;
+
+/// A call or a pipeline that has ended. It holds no keys or values.
+#[derive(Clone, Copy, Debug)]
+pub struct CallEvent<'a> {
+    pub(crate) name: &'a str,
+    /// Whether `name` is one of ours, and not whatever the caller wrote.
+    #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
+    pub(crate) is_known: bool,
+    pub(crate) commands: usize,
+    pub(crate) address: Option<&'a Address>,
+    pub(crate) duration: Duration,
+    pub(crate) error: Option<&'a Error>,
+    pub(crate) cache_hit: Option<bool>,
+}
+
+impl CallEvent<'_> {
+    /// The command in capitals, such as `GET` or `CONFIG SET`, or else `PIPELINE` or `MULTI`. A
+    /// command that redial does not know is named as the caller wrote it.
+    pub fn name(&self) -> &str {
+        self.name
+    }
+
+    /// How many commands it had.
+    pub fn commands(&self) -> usize {
+        self.commands
+    }
+
+    /// The server that answered or failed to, if the call came as far as picking one.
+    pub fn address(&self) -> Option<&Address> {
+        self.address
+    }
+
+    /// How long it took, from encoding its arguments to converting its reply.
+    pub fn duration(&self) -> Duration {
+        self.duration
+    }
+
+    /// The error that the caller got.
+    pub fn error(&self) -> Option<&Error> {
+        self.error
+    }
+
+    /// Whether a client-side cache had the reply. It is `None` if no cache was asked.
+    pub fn cache_hit(&self) -> Option<bool> {
+        self.cache_hit
+    }
+}
+
+/// Something that has happened to a connection, or to the servers.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum ConnectionEvent<'a> {
+    /// A dial has ended, its login included.
+    #[non_exhaustive]
+    Dial {
+        /// Where it went.
+        address: &'a Address,
+        /// How long it took.
+        duration: Duration,
+        /// Why it failed, if it did.
+        error: Option<&'a Error>,
+    },
+    /// A source has given up a pooled or shared connection.
+    #[non_exhaustive]
+    Close {
+        /// Its server.
+        address: &'a Address,
+        /// Why.
+        reason: CloseReason,
+    },
+    /// A thread has waited for a pool whose connections were all in use.
+    #[non_exhaustive]
+    Wait {
+        /// The pool's server, unless sentinels name that.
+        address: Option<&'a Address>,
+        /// How long it waited.
+        duration: Duration,
+        /// Why it got no connection, if it got none.
+        error: Option<&'a Error>,
+    },
+    /// A cluster's node has sent a command on to another.
+    #[non_exhaustive]
+    Redirect {
+        /// The node that was asked.
+        from: &'a Address,
+        /// The other, if its address is known.
+        to: Option<&'a Address>,
+        /// Whether it said `ASK`, as the slot is still moving, and not `MOVED`.
+        is_ask: bool,
+    },
+    /// A replica has taken the place of a primary, in a cluster or under sentinels.
+    #[non_exhaustive]
+    Failover {
+        /// The old primary.
+        from: &'a Address,
+        /// The new one.
+        to: &'a Address,
+    },
+}
+
+/// Why a connection is not used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// It broke, timed out, was found dead or saw a panic.
+    Broken,
+    /// A borrower left it in a state that can't be undone.
+    Altered,
+    /// By `reset` or `close`, or because its server has lost its role.
+    Retired,
+    /// By `idle_timeout`.
+    IdleTimeout,
+    /// By `max_lifetime`, or because its token was about to expire.
+    MaxLifetime,
+    /// By `max_idle`.
+    MaxIdle,
+    /// By `test_on_borrow`.
+    TestFailed,
+    /// Its borrower has destroyed, detached or replaced it.
+    Removed,
+}
