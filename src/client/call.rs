@@ -69,12 +69,10 @@ impl<'a> Call<'a> {
         server: Option<&Address>,
         error: Option<&Error>,
     ) {
-        let is_known = !self.known_as.is_empty();
-        // A name of several words is refused, and the rest of it may be a password.
-        let as_written = || self.name.split_whitespace().next().unwrap_or_default();
         options.observers.call(&CallEvent {
-            name: if is_known { self.known_as } else { as_written() },
-            is_known,
+            known_as: Some(self.known_as).filter(|name| !name.is_empty()),
+            // A name of several words is refused, and the rest of it may be a password.
+            written_as: self.name.split_whitespace().next().unwrap_or_default(),
             commands: self.commands,
             address: error.and_then(Error::address).or(server.and_then(Address::of_server)),
             duration: began.elapsed(),

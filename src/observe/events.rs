@@ -8,10 +8,9 @@ use crate::error::Error;
 /// A call or a pipeline that has ended. It holds no keys or values.
 #[derive(Clone, Copy, Debug)]
 pub struct CallEvent<'a> {
-    pub(crate) name: &'a str,
-    /// Whether `name` is one of ours, and not whatever the caller wrote.
-    #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
-    pub(crate) is_known: bool,
+    /// Our own name for it, which is one of few.
+    pub(crate) known_as: Option<&'static str>,
+    pub(crate) written_as: &'a str,
     pub(crate) commands: usize,
     pub(crate) address: Option<&'a Address>,
     pub(crate) duration: Duration,
@@ -23,7 +22,7 @@ impl CallEvent<'_> {
     /// The command in capitals, such as `GET` or `CONFIG SET`, or else `PIPELINE` or `MULTI`. A
     /// command that redial does not know is named as the caller wrote it.
     pub fn name(&self) -> &str {
-        self.name
+        self.known_as.unwrap_or(self.written_as)
     }
 
     /// How many commands it had.

@@ -7,6 +7,7 @@ mod connection;
 mod conversions;
 mod dialing;
 mod faults;
+mod metrics;
 mod mux;
 mod observers;
 mod pipelines;
