@@ -45,11 +45,11 @@ impl Deployment {
 
     fn fail_over(&self, rng: &mut Rng, command: &[&str]) {
         let replica = &self.servers.nodes[self.pick(rng, false)];
-        // The others may not vote so soon after the last time, so it is asked for again.
-        let mut polls = 0..;
+        // Redis 8.8 can let one time out for good after a full sync, and an operator then forces it.
+        let (mut polls, _) = (1.., replica.cli(command));
         wait_until("the replica is promoted", || {
             if polls.next().unwrap() % 150 == 0 {
-                let _ = replica.try_cli(command);
+                let _ = replica.try_cli(&["CLUSTER", "FAILOVER", "FORCE"]);
             }
             is_primary(replica)
         });
