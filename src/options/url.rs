@@ -1,12 +1,15 @@
 //! Redis URLs. No message here quotes anything that could be part of a password.
 
+use std::time::Duration;
+
 use iri_string::types::IriReferenceStr;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
+use super::parameters::{Parameters, decode};
 use super::{Credentials, Options, Protocol};
+use crate::address::Address;
 use crate::error::{Error, Result};
 
-const DEFAULT_PORT: u16 = 6379;
 /// What people leave unencoded in the path of a socket.
 const PATH_LIBERTIES: &AsciiSet =
     &CONTROLS.add(b' ').add(b'[').add(b']').add(b'{').add(b'}').add(b'^').add(b'|');
@@ -18,34 +21,69 @@ enum Scheme {
     Unix,
 }
 
-pub(super) fn parse(url: &str) -> Result<Options> {
-    let url = url.trim_start_matches('\u{feff}').trim();
-    if url.contains(char::is_control) {
-        return Err(Error::config("it holds a line break or another control character"));
-    }
-    let (scheme, rest) = split_scheme(url)?;
-    let (credentials, rest) = split_credentials(scheme, rest)?;
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Topology {
+    Single,
+    Cluster,
+    /// With the name of the service.
+    Sentinel(String),
+}
 
-    let rest = match scheme {
-        Scheme::Unix => format!("//{}", utf8_percent_encode(rest, PATH_LIBERTIES)),
-        Scheme::Tcp | Scheme::Tls => format!("//{rest}"),
-    };
-    let parts = IriReferenceStr::new(&rest).map_err(|_| {
-        Error::config(
-            "the host, port or path is malformed: a port is a number, an IPv6 address goes in brackets, \
-             and a password goes before `@`",
-        )
-    })?;
-    if parts.fragment().is_some() {
-        return Err(Error::config(
-            "nothing may follow `#`: in a path or a password, write it as %23",
-        ));
+/// A URL, of which all has been read that is about one connection.
+pub(crate) struct Url {
+    pub topology: Topology,
+    /// There is at least one, and `options` has the first.
+    pub hosts: Vec<Address>,
+    pub options: Options,
+    /// Those that are left.
+    pub parameters: Parameters,
+}
+
+impl Url {
+    pub fn parse(url: &str) -> Result<Self> {
+        let url = url.trim_start_matches('\u{feff}').trim();
+        if url.contains(char::is_control) {
+            return Err(Error::config("it holds a line break or another control character"));
+        }
+        let (scheme, mut topology, rest) = split_scheme(url)?;
+        let (credentials, rest) = split_credentials(scheme, rest)?;
+        if rest.contains('#') {
+            return Err(Error::config(
+                "nothing may follow `#`: in a path or a password, write it as %23",
+            ));
+        }
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let mut parameters = Parameters::new(query);
+
+        let (hosts, mut path) = match scheme {
+            Scheme::Unix => (vec![socket(location)?], ""),
+            Scheme::Tcp | Scheme::Tls => {
+                let (hosts, path) = location.split_once('/').unwrap_or((location, ""));
+                (servers(hosts, &topology)?, path.trim_matches('/'))
+            }
+        };
+        if let Topology::Sentinel(service) = &mut topology {
+            let name;
+            (name, path) = path.split_once('/').unwrap_or((path, ""));
+            *service = Some(decode(name)?).filter(|name| !name.is_empty()).ok_or_else(|| {
+                Error::config("the service is missing: write redis+sentinel://host:26379/mymaster")
+            })?;
+        }
+        let options = Options { credentials, ..Options::at(hosts[0].clone()) };
+        let options = with_parameters(options, path, &mut parameters)?;
+        let options = if scheme == Scheme::Tls { with_tls(options)? } else { options };
+        Ok(Self { topology, hosts, options, parameters })
     }
 
-    let (options, db) = if scheme == Scheme::Unix { (unix(parts)?, None) } else { tcp(parts)? };
-    let options =
-        with_parameters(Options { credentials, ..options }, db, parts.query_str().unwrap_or(""))?;
-    if scheme == Scheme::Tls { with_tls(options) } else { Ok(options) }
+    /// For a constructor that takes one server.
+    pub fn into_options(self) -> Result<Options> {
+        if self.topology != Topology::Single {
+            return Err(Error::config(
+                "only `Redis::new` takes redis+cluster:// and redis+sentinel://: here, write redis://host:6379 for each server",
+            ));
+        }
+        self.parameters.require_none_left().map(|()| self.options)
+    }
 }
 
 #[cfg(feature = "tls")]
@@ -59,23 +97,40 @@ fn with_tls(_: Options) -> Result<Options> {
 }
 
 /// Returns what follows `//`.
-fn split_scheme(url: &str) -> Result<(Scheme, &str)> {
+fn split_scheme(url: &str) -> Result<(Scheme, Topology, &str)> {
     let (name, rest) = url.split_once(':').unwrap_or_default();
-    let scheme = match name.to_ascii_lowercase().as_str() {
+    let name = name.to_ascii_lowercase();
+    let (base, topology) = match name.split_once(['+', '-']) {
+        Some((base, "cluster")) => (base, Topology::Cluster),
+        Some((base, "sentinel")) => (base, Topology::Sentinel(String::new())),
+        _ => (&*name, Topology::Single),
+    };
+    let scheme = match base {
         "redis" | "valkey" => Some(Scheme::Tcp),
         "rediss" | "valkeys" => Some(Scheme::Tls),
-        "unix" | "redis+unix" => Some(Scheme::Unix),
+        "unix" | "redis+unix" if topology == Topology::Single => Some(Scheme::Unix),
         _ => None,
     };
-    match (scheme, rest.strip_prefix("//")) {
-        (Some(scheme), Some(rest)) => Ok((scheme, rest)),
-        (Some(Scheme::Unix), None) if rest.starts_with('/') => Ok((Scheme::Unix, rest)),
-        _ if url.is_empty() => Err(Error::config("it is empty")),
-        _ if url.starts_with(['"', '\'']) => Err(Error::config("it starts with a quotation mark")),
-        _ => Err(Error::config(
-            "it must start with redis://, rediss://, valkey://, valkeys://, unix:// or redis+unix://",
-        )),
-    }
+    let has_setting =
+        |name| url.to_ascii_lowercase().replace(' ', "").contains(&format!(",{name}="));
+    let why = match (scheme, rest.strip_prefix("//")) {
+        (Some(scheme), Some(rest)) => return Ok((scheme, topology, rest)),
+        (Some(Scheme::Unix), None) if rest.starts_with('/') => {
+            return Ok((Scheme::Unix, topology, rest));
+        }
+        _ if url.is_empty() => "it is empty: write one such as redis://host:6379",
+        _ if url.starts_with(['"', '\'']) => {
+            "it starts with a quotation mark: write redis://host:6379 without quotes"
+        }
+        _ if ["password", "ssl", "abortconnect"].into_iter().any(has_setting) => {
+            "it is a connection string, as Azure shows them: write rediss://:password@host:6380"
+        }
+        _ if !url.contains("://") => "it must start with a scheme: write redis://host:6379",
+        _ => {
+            "it must start with redis://, redis+cluster://, redis+sentinel:// or unix://, with rediss for TLS"
+        }
+    };
+    Err(Error::config(why))
 }
 
 /// Takes the credentials off before the URL parser sees them. It would refuse the `@`, `^` or
@@ -92,7 +147,7 @@ fn split_credentials(scheme: Scheme, rest: &str) -> Result<(Credentials, &str)> 
     let Some((login, rest)) = split else { return Ok((Credentials::NONE, rest)) };
     if holds_another_server(login) {
         return Err(Error::config(
-            "it seems to name more than one server: give each a URL of its own, or write an @ in the password as %40",
+            "it seems to name more than one server: write the login once, as in redis+cluster://user:password@a:6379,b:6379, or an @ in the password as %40",
         ));
     }
     let stray_percent = login.split('%').skip(1).any(|after| {
@@ -100,7 +155,7 @@ fn split_credentials(scheme: Scheme, rest: &str) -> Result<(Credentials, &str)> 
     });
     if stray_percent || login.contains(['/', '?', '#']) {
         return Err(Error::config(
-            "the password needs percent-encoding: write % as %25, / as %2F, ? as %3F and # as %23",
+            "the password needs percent-encoding: write % as %25, / as %2F, ? as %3F and # as %23, and in a parameter @ as %40",
         ));
     }
     let (username, password) = login.split_once(':').unwrap_or(("", login));
@@ -120,81 +175,96 @@ fn holds_another_server(login: &str) -> bool {
     })
 }
 
-fn tcp(parts: &IriReferenceStr) -> Result<(Options, Option<u32>)> {
-    let authority = parts.authority_components();
+fn servers(list: &str, topology: &Topology) -> Result<Vec<Address>> {
+    let default_port = if matches!(topology, Topology::Sentinel(_)) { 26379 } else { 6379 };
+    if *topology == Topology::Single {
+        if list.contains([',', ';']) {
+            return Err(Error::config(
+                "it names more than one host: write redis+cluster://a,b or redis+sentinel://a,b/mymaster for `Redis::new`",
+            ));
+        }
+        return Ok(vec![server(list, default_port)?]);
+    }
+    let listed = list.split([',', ';']).map(str::trim).filter(|host| !host.is_empty());
+    let servers = listed.map(|host| server(host, default_port)).collect::<Result<Vec<_>>>()?;
+    if servers.is_empty() {
+        return Err(Error::config(
+            "it names no host: list them after //, with commas between them",
+        ));
+    }
+    Ok(servers)
+}
+
+fn server(host_and_port: &str, default_port: u16) -> Result<Address> {
+    let reference = format!("//{host_and_port}");
+    let authority = reference_parts(&reference)?.authority_components();
     let host = match authority.as_ref().map_or("", |authority| authority.host()) {
         "" => "localhost".to_owned(),
         host => decode(host)?,
     };
-    if host.contains([',', ';']) {
-        return Err(Error::config("it names more than one host: give each a URL of its own"));
-    }
     let port = match authority.and_then(|authority| authority.port()) {
-        None | Some("") => DEFAULT_PORT,
+        None | Some("") => default_port,
         Some(port) => (port.parse().ok().filter(|&port| port > 0))
             .ok_or_else(|| Error::config("the port must be from 1 to 65535"))?,
     };
-    let db = match parts.path_str().trim_matches('/') {
-        "" => None,
-        path => Some(database(path)?),
-    };
-    Ok((Options::tcp(host, port), db))
+    Ok(Address::tcp(host, port))
 }
 
-fn unix(parts: &IriReferenceStr) -> Result<Options> {
+fn socket(location: &str) -> Result<Address> {
+    let reference = format!("//{}", utf8_percent_encode(location, PATH_LIBERTIES));
+    let parts = reference_parts(&reference)?;
     let path = decode(parts.path_str().trim_end_matches('/'))?;
     if path.is_empty() || !matches!(parts.authority_str(), Some("" | "localhost")) {
         return Err(Error::config(
             "a socket needs an absolute path after the two slashes, as in unix:///run/redis.sock",
         ));
     }
-    Ok(Options::unix(path))
+    Ok(Address::Unix(path.into()))
 }
 
-fn with_parameters(options: Options, mut db: Option<u32>, query: &str) -> Result<Options> {
-    let mut protocol = None;
-    for parameter in
-        query.trim_end_matches('/').split('&').filter(|parameter| !parameter.is_empty())
+fn reference_parts(reference: &str) -> Result<&IriReferenceStr> {
+    IriReferenceStr::new(reference).map_err(|_| {
+        Error::config(
+            "the host, port or path is malformed: a port is a number, an IPv6 address goes in brackets, \
+             and a password goes before `@`",
+        )
+    })
+}
+
+/// `path` is the database, or empty.
+fn with_parameters(
+    mut options: Options,
+    path: &str,
+    parameters: &mut Parameters,
+) -> Result<Options> {
+    if !path.is_empty() {
+        parameters.add("db", path);
+    }
+    let database = |text: &str| {
+        text.parse().map_err(|_| {
+            Error::config("the database must be a number, from 0 up, as in redis://host/2")
+        })
+    };
+    let protocol = |text: &str| match text.to_ascii_lowercase().as_str() {
+        "2" | "resp2" => Ok(Protocol::Resp2),
+        "3" | "resp3" => Ok(Protocol::Resp3),
+        _ => Err(Error::config("the protocol must be 2, 3, resp2 or resp3")),
+    };
+    options.db = parameters.take("db", "databases", database)?.unwrap_or(0);
+    options.protocol = parameters.take("protocol", "protocols", protocol)?.unwrap_or_default();
+    options.client_name = parameters.text("client_name")?;
+    if options
+        .client_name
+        .as_ref()
+        .is_some_and(|name| !name.bytes().all(|byte| byte.is_ascii_graphic()))
     {
-        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        let value = decode(value)?.to_ascii_lowercase();
-        match name.to_ascii_lowercase().as_str() {
-            "db" => set_once(&mut db, database(&value)?, "databases")?,
-            "protocol" => {
-                let version = match value.as_str() {
-                    "2" | "resp2" => Protocol::Resp2,
-                    "3" | "resp3" => Protocol::Resp3,
-                    _ => return Err(Error::config("the protocol must be 2, 3, resp2 or resp3")),
-                };
-                set_once(&mut protocol, version, "protocols")?;
-            }
-            _ => {
-                // Without a value it may be the end of a password that was given as a parameter.
-                let name =
-                    if parameter.contains('=') { format!(" `{name:.32}`") } else { String::new() };
-                return Err(Error::config(format!(
-                    "unknown parameter{name}: there are only `db` and `protocol`, so set the rest through `Options`"
-                )));
-            }
-        }
+        return Err(Error::config(
+            "client_name must be ASCII without spaces, as in client_name=billing",
+        ));
     }
-    Ok(options.db(db.unwrap_or(0)).protocol(protocol.unwrap_or_default()))
-}
-
-fn set_once<T: PartialEq + Copy>(setting: &mut Option<T>, value: T, plural: &str) -> Result<()> {
-    match setting.replace(value) {
-        Some(earlier) if earlier != value => {
-            Err(Error::config(format!("it names two different {plural}")))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn database(text: &str) -> Result<u32> {
-    text.parse().map_err(|_| Error::config("the database must be a number, from 0 up"))
-}
-
-fn decode(text: &str) -> Result<String> {
-    let decoded = percent_decode_str(text).decode_utf8();
-    Ok(decoded.map_err(|_| Error::config("a percent-encoded part is not UTF-8"))?.into_owned())
+    options.timeout = parameters.limit("timeout")?.unwrap_or(options.timeout);
+    let connect_timeout = parameters.limit("connect_timeout")?;
+    options.connect_timeout =
+        connect_timeout.map_or(options.connect_timeout, |limit| limit.unwrap_or(Duration::MAX));
+    Ok(options)
 }

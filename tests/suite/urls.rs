@@ -47,6 +47,17 @@ fn every_scheme_and_form_is_read() {
         let url = format!("redis://:{password}@host");
         reads_as(&url, Options::tcp("host", 6379).password(password));
     }
+    for url in [
+        "redis://host?timeout=1.5s&client_name=Billing&connect_timeout=250ms",
+        "redis://host/?CLIENT_NAME=Billing&timeout=1500MS&connect_timeout=250ms/",
+    ] {
+        let millis = std::time::Duration::from_millis;
+        reads_as(
+            url,
+            host().timeout(millis(1500)).connect_timeout(millis(250)).client_name("Billing"),
+        );
+    }
+    reads_as("redis://host?timeout=none", host().timeout(None));
     reads_as("redis://", Options::tcp("localhost", 6379));
     reads_as("redis://my_host:7000", Options::tcp("my_host", 7000));
     reads_as("redis://[::1]:7000/1", Options::tcp("::1", 7000).db(1));
@@ -84,7 +95,24 @@ fn what_is_ambiguous_is_named_without_the_password() {
         ("redis://:hunter2@host/1?db=2", "two different databases"),
         ("redis://:hunter2@host?protocol=2&protocol=3", "two different protocols"),
         ("redis://:hunter2@host?protocol=4", "protocol must be"),
-        ("redis://:hunter2@host?timeout=5", "unknown parameter `timeout`"),
+        ("redis://:hunter2@host?colour=5", "unknown parameter `colour`"),
+        ("redis://:hunter2@host?timeout=5", "timeout=500ms"),
+        ("redis://:hunter2@host?timeout=0s", "timeout=none"),
+        ("redis://:hunter2@host?connect_timeout=soon", "connect_timeout=3s"),
+        ("redis://:hunter2@host?timeout=1s&timeout=2s", "two different values for timeout"),
+        ("redis://:hunter2@host?client_name=a%0D%0Ab", "without spaces"),
+        ("rediss://:hunter2@host?ssl_cert_reqs=none", "write rediss://"),
+        ("redis://:hunter2@host?socket_timeout=5", "write timeout=3s"),
+        ("redis://:hunter2@host?dial_timeout=5", "write connect_timeout=3s"),
+        ("redis://:hunter2@host?addr=other:6379", "write redis+cluster://"),
+        ("redis://:hunter2@host?master_set=main", "write redis+sentinel://"),
+        ("redis://:hunter2@host?max_active=5", "only `Redis::new`"),
+        ("redis+cluster://:hunter2@a,b", "only `Redis::new`"),
+        (
+            "cache.example.net:6380,password=hunter2,ssl=True,abortConnect=False",
+            "write rediss://:password@host:6380",
+        ),
+        ("default:hunter2@host:6379", "write redis://host:6379"),
         ("redis://host?password=hunter2", "unknown parameter `password`"),
         ("redis://:hunter2@host/cache", "database must be a number"),
         ("redis://:hunter2@host/-1", "database must be a number"),

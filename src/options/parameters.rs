@@ -1,0 +1,144 @@
+//! What follows the `?` of a URL. No message here quotes a value.
+
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::{Error, Result};
+
+/// Parameters that other clients take, in lower case and without `_`, and what to write here.
+const FOREIGN: [(&str, &str); 11] = [
+    (
+        "ssl tls sslcertreqs sslcacerts sslcertfile sslkeyfile sslcheckhostname skipverify insecure",
+        "write rediss:// for TLS, which verifies the server, and set anything else through `Tls`",
+    ),
+    ("sockettimeout readtimeout writetimeout commandtimeout", "write timeout=3s"),
+    ("socketconnecttimeout dialtimeout connectiontimeout", "write connect_timeout=3s"),
+    ("addr", "write redis+cluster://a:6379,b:6379"),
+    ("masterset mastername sentinelmasterid", "write redis+sentinel://host:26379/mymaster"),
+    ("password pass username user", "write redis://user:password@host"),
+    ("database", "write redis://host/2"),
+    ("maxconnections poolsize", "write max_active=16, for `Redis::new`"),
+    ("name", "write client_name=billing"),
+    (
+        "sentinelusername sentinelpassword",
+        "`Redis::new` takes sentinel_username and sentinel_password, after redis+sentinel://",
+    ),
+    (
+        "maxactive maxidle minidle waittimeout idletimeout maxlifetime multiplexed readfromreplicas",
+        "only `Redis::new` takes it, spelled as the method of its builder is",
+    ),
+];
+
+/// Names and values, the latter still percent-encoded. Each is taken out as it is read.
+pub(crate) struct Parameters(Vec<Parameter>);
+
+struct Parameter {
+    name: String,
+    value: String,
+    /// Without a value, or after a password, it may be the rest of that password.
+    may_be_secret: bool,
+}
+
+impl Parameters {
+    pub(super) fn new(query: &str) -> Self {
+        let mut follows_password = false;
+        let parameter = |text: &str| {
+            let (name, value) = text.split_once('=').unwrap_or((text, ""));
+            let (name, may_be_secret) =
+                (name.to_ascii_lowercase(), follows_password || !text.contains('='));
+            follows_password |= name.contains("pass");
+            Parameter { name, value: value.into(), may_be_secret }
+        };
+        // A slash that has been added to the URL is no part of a number, but may end a password.
+        let query = if query.to_ascii_lowercase().contains("pass") {
+            query
+        } else {
+            query.trim_end_matches('/')
+        };
+        Self(query.split('&').filter(|text| !text.is_empty()).map(parameter).collect())
+    }
+
+    pub(super) fn add(&mut self, name: &str, value: &str) {
+        self.0.push(Parameter { name: name.into(), value: value.into(), may_be_secret: false });
+    }
+
+    /// It may be given more than once, with the same value.
+    pub(super) fn take<T: PartialEq>(
+        &mut self,
+        name: &str,
+        plural: &str,
+        parse: impl Fn(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let mut taken = None;
+        for parameter in self.0.extract_if(.., |parameter| parameter.name == name) {
+            let value = parse(&decode(&parameter.value)?)?;
+            if taken.is_some_and(|earlier| earlier != value) {
+                return Err(Error::config(format!("it names two different {plural}")));
+            }
+            taken = Some(value);
+        }
+        Ok(taken)
+    }
+
+    fn value<T: PartialEq>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Option<T>,
+        wanted: &str,
+    ) -> Result<Option<T>> {
+        let wrong = || Error::config(format!("{name} must be {}", wanted.replace("{}", name)));
+        self.take(name, &format!("values for {name}"), |text| parse(text).ok_or_else(wrong))
+    }
+
+    pub fn text(&mut self, name: &str) -> Result<Option<String>> {
+        self.value(name, |text| Some(text.to_owned()), "text")
+    }
+
+    pub fn count(&mut self, name: &str) -> Result<Option<usize>> {
+        self.value(name, |text| text.parse().ok(), "a number, as in {}=16")
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<Option<bool>> {
+        let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
+            "true" | "1" | "" => Some(true),
+            "false" | "0" => Some(false),
+            _ => None,
+        };
+        self.value(name, parse, "true or false, as in {}=true")
+    }
+
+    /// A time, or `none`. Other clients disagree on the unit of a bare number, and on what 0 means.
+    pub fn limit(&mut self, name: &str) -> Result<Option<Option<Duration>>> {
+        let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
+            "none" => Some(None),
+            time => humantime::parse_duration(time).ok().filter(|time| !time.is_zero()).map(Some),
+        };
+        self.value(
+            name,
+            parse,
+            "a time above zero with a unit, as in {}=500ms or {}=3s, or {}=none for no limit",
+        )
+    }
+
+    pub fn require_none_left(&self) -> Result<()> {
+        let Some(Parameter { name, may_be_secret, .. }) = self.0.first() else { return Ok(()) };
+        let plain = name.replace(['_', '-'], "");
+        let foreign = FOREIGN.iter().find(|(names, _)| names.split(' ').any(|name| name == plain));
+        let advice = foreign.map_or(
+            "write db, protocol, timeout, connect_timeout or client_name, and an & in a value as %26",
+            |(_, advice)| advice,
+        );
+        let name = if *may_be_secret && foreign.is_none() {
+            String::new()
+        } else {
+            format!(" `{name:.32}`")
+        };
+        Err(Error::config(format!("unknown parameter{name}: {advice}")))
+    }
+}
+
+pub(super) fn decode(text: &str) -> Result<String> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    Ok(decoded.map_err(|_| Error::config("a percent-encoded part is not UTF-8"))?.into_owned())
+}
