@@ -57,13 +57,19 @@ impl Transport for Noting {
     }
 }
 
-#[test]
-fn a_warm_get_is_one_write_and_one_read_and_a_checkout_one_peek() {
+/// Options for a new server, and what their sockets note.
+fn noting() -> (Options, Arc<Mutex<String>>, Server) {
     let (server, calls) = (Server::start(), Arc::new(Mutex::new(String::new())));
     let (port, noted) = (server.port(), calls.clone());
     let dialer =
         move |_: &_, _| Ok(Noting(TcpStream::connect(("127.0.0.1", port))?, noted.clone()));
-    let pool = Pool::new(Options::tcp("noting", 0).dialer(dialer)).unwrap();
+    (Options::tcp("noting", 1).dialer(dialer), calls, server)
+}
+
+#[test]
+fn a_warm_get_is_one_write_and_one_read_and_a_checkout_one_peek() {
+    let (options, calls, _server) = noting();
+    let pool = Pool::new(options).unwrap();
     pool.get().unwrap().set("key", "value").unwrap();
 
     calls.lock().unwrap().clear();
@@ -238,13 +244,23 @@ fn callers_of_a_stopped_server_leave_on_time_and_take_their_memory_along() {
 
 #[test]
 fn a_lone_call_on_a_mux_is_one_peek_one_write_and_one_read_and_allocates_only_its_result() {
-    let (server, calls) = (Server::start(), Arc::new(Mutex::new(String::new())));
-    let (port, noted) = (server.port(), calls.clone());
-    let dialer =
-        move |_: &_, _| Ok(Noting(TcpStream::connect(("127.0.0.1", port))?, noted.clone()));
-    let mux = Mux::new(Options::tcp("noting", 0).dialer(dialer)).unwrap();
+    let (options, calls, _server) = noting();
+    let mux = Mux::new(options).unwrap();
     (0..4).for_each(|_| mux.get().unwrap().set("key", "value").unwrap());
     let get = || drop(mux.get().unwrap().get::<String>("key").unwrap());
+    (0..4).for_each(|_| get());
+
+    calls.lock().unwrap().clear();
+    assert_eq!(measure(get).count_total, 1);
+    assert_eq!(*calls.lock().unwrap(), "peek write read ");
+}
+
+#[test]
+fn a_redis_around_a_pool_adds_no_allocation_and_no_system_call() {
+    let (options, calls, _server) = noting();
+    let redis = redial::Redis::from(Pool::new(options).unwrap());
+    redis.get().unwrap().set("key", "value").unwrap();
+    let get = || drop(redis.get().unwrap().get::<String>("key").unwrap());
     (0..4).for_each(|_| get());
 
     calls.lock().unwrap().clear();

@@ -88,7 +88,16 @@ impl Cluster {
 
     fn get_under(&self, limits: &Limits) -> Result<ClusterConn> {
         self.0.slot_map_since(None, &limits.start(self.0.options.timeout))?;
-        Ok(ClusterConn::new(self.0.clone()))
+        Ok(self.handle())
+    }
+
+    /// One whose first call finds the nodes.
+    pub(crate) fn handle(&self) -> ClusterConn {
+        ClusterConn::new(self.0.clone())
+    }
+
+    pub(crate) fn require_open(&self) -> Result<()> {
+        self.0.require_open()
     }
 
     /// Finds the nodes now, and dials `min_idle` connections, at least one, to each primary. If
@@ -167,7 +176,7 @@ impl Cluster {
         self.0.close();
     }
 
-    fn options(&self) -> &Options {
+    pub(crate) fn options(&self) -> &Options {
         &self.0.options
     }
 
@@ -193,10 +202,10 @@ impl fmt::Debug for Cluster {
 #[must_use]
 pub struct ClusterBuilder {
     seeds: Result<Vec<Options>>,
-    pool: PoolSettings,
+    pub(crate) pool: PoolSettings,
     read_from_replicas: bool,
     multiplexed: bool,
-    addresses: AddressMap,
+    pub(crate) addresses: AddressMap,
 }
 
 impl ClusterBuilder {

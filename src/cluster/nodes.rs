@@ -211,8 +211,8 @@ impl Nodes {
         self.all().iter().for_each(|node| node.close_with(client_closed()));
     }
 
-    pub fn is_closed(&self) -> bool {
-        lock(&self.state).closed
+    pub fn require_open(&self) -> Result<()> {
+        if lock(&self.state).closed { Err(client_closed()) } else { Ok(()) }
     }
 }
 

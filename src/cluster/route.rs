@@ -31,7 +31,7 @@ impl Route for Cluster {
     }
 
     fn is_closed(&self) -> bool {
-        self.0.is_closed()
+        self.require_open().is_err()
     }
 
     fn node_for(&self, shard_channel: &[u8]) -> pubsub::Node {

@@ -206,6 +206,30 @@ impl Conn {
         Ok(())
     }
 
+    /// Runs a command on a clock that has started.
+    #[inline]
+    pub(crate) fn dispatch_within(
+        &mut self,
+        request: &Request<'_>,
+        wait: &Wait,
+    ) -> Result<&mut Frame> {
+        self.stream.require_usable()?;
+        self.finish_login(wait)?;
+        self.session.require_paired()?;
+        self.admit(&[request.command])?;
+        let earlier_error = self.guarded(wait, |conn| {
+            conn.write(request)?;
+            conn.stream.flush()?;
+            let earlier_error = conn.read_pending(1)?;
+            conn.read_next()?;
+            Ok(earlier_error)
+        });
+        match earlier_error.inspect_err(|_| self.session.give_up_all())? {
+            None => Ok(&mut self.frame),
+            Some(error) => Err(error.reached(Progress::Ran)),
+        }
+    }
+
     /// Reads pending replies until `keep` are left, and returns the first error among them.
     #[inline]
     fn read_pending(&mut self, keep: usize) -> Result<Option<Error>> {
@@ -304,19 +328,7 @@ impl Client for Conn {}
 impl Dispatch for Conn {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
-        self.session.require_paired()?;
-        self.admit(&[request.command])?;
-        let earlier_error = self.guarded(&wait, |conn| {
-            conn.write(request)?;
-            conn.stream.flush()?;
-            let earlier_error = conn.read_pending(1)?;
-            conn.read_next()?;
-            Ok(earlier_error)
-        });
-        match earlier_error.inspect_err(|_| self.session.give_up_all())? {
-            None => Ok(&mut self.frame),
-            Some(error) => Err(error.reached(Progress::Ran)),
-        }
+        self.dispatch_within(request, &wait)
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {

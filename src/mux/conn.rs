@@ -31,7 +31,7 @@ pub struct MuxConn {
 }
 
 impl MuxConn {
-    pub(super) fn new(mux: Mux) -> Self {
+    pub(crate) fn new(mux: Mux) -> Self {
         Self { mux, received: SPARE.try_with(Cell::take).unwrap_or_default(), answered: None }
     }
 
@@ -74,9 +74,8 @@ impl Dispatch for MuxConn {
         request.command.spec.require_shareable()?;
         self.received.clear();
         if request.command.needs_own_conn() {
-            let (batch, mut frame) = (request.batch()?, mem::take(&mut self.received.frame));
-            self.borrow(&wait)?.exchange(&batch, &wait, &mut frame, drop)?;
-            self.received.frame = frame;
+            let mut conn = self.borrow(&wait)?;
+            self.received.frame.trade(conn.dispatch_within(request, &wait)?);
         } else {
             let exchange = Exchange::new(|buffer| request.append_to(buffer).map(|()| 1))?;
             self.exchange(&exchange, &wait)?;

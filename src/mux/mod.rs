@@ -167,7 +167,11 @@ impl Mux {
         &self.0.dialer.pool
     }
 
-    fn options(&self) -> &Options {
+    pub(crate) fn require_open(&self) -> Result<()> {
+        self.pool().require_open()
+    }
+
+    pub(crate) fn options(&self) -> &Options {
         self.pool().options()
     }
 }

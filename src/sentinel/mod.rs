@@ -106,8 +106,8 @@ pub struct SentinelBuilder {
     sentinels: Result<Vec<Options>>,
     service: String,
     options: Result<Options>,
-    pool: PoolSettings,
-    addresses: AddressMap,
+    pub(crate) pool: PoolSettings,
+    pub(crate) addresses: AddressMap,
 }
 
 impl SentinelBuilder {

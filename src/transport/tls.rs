@@ -101,6 +101,11 @@ impl Tls {
         Self { connector: Arc::default(), ..self }
     }
 
+    /// The same for clones, and different after any change.
+    pub(crate) fn fingerprint(&self) -> (*const (), Option<&str>) {
+        (Arc::as_ptr(&self.connector).cast(), self.server_name.as_deref())
+    }
+
     pub(crate) fn connector(&self) -> Result<&TlsConnector> {
         self.connector.get_or_init(|| self.build()).as_ref().map_err(Error::clone)
     }

@@ -9,6 +9,7 @@ mod support;
 
 mod cluster_subscribers;
 mod counters;
+mod one_client;
 mod sentinel;
 mod servers;
 mod shared_connections;

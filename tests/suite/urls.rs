@@ -132,3 +132,48 @@ fn what_is_ambiguous_is_named_without_the_password() {
         assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn a_url_for_any_deployment_is_read_as_people_type_it() {
+    let settings = |url: &str| format!("{:?}", redial::Redis::builder(url));
+    for (clean, typed) in [
+        ("redis+cluster://u:p@a:6379,b:7000", " Valkey-Cluster://u:p@a, b:7000,/\n"),
+        (
+            "redis+cluster://[::1]:6379,b:6379?multiplexed=true",
+            "redis+cluster://[::1];b/0?Multiplexed=1",
+        ),
+        (
+            "rediss+sentinel://a:26379,b:26380/my%20set/2",
+            "rediss-sentinel://a,b:26380/my set/?db=2",
+        ),
+    ] {
+        assert!(settings(clean).contains("Ok(") && settings(clean) == settings(typed), "{typed}");
+    }
+}
+
+#[test]
+fn a_url_that_redis_can_not_take_shows_what_to_write_without_the_password() {
+    for (url, advice) in [
+        ("host:6379", "write redis://host:6379"),
+        ("'redis://:hunter2@host'", "without quotes"),
+        ("redis://:hunter2@a,b", "write redis+cluster://a,b"),
+        ("redis+cluster://:hunter2@", "names no host"),
+        ("redis+cluster://:hunter2@a:1,:hunter2@b:2", "write the login once"),
+        ("redis+sentinel://:hunter2@a", "redis+sentinel://host:26379/mymaster"),
+        ("redis+sentinel://a/main/two", "database must be a number"),
+        ("redis+sentinel://a/main?sentinel_password=x&hunter2=y", "%26"),
+        ("redis+sentinel://a/main?sentinel_password=hunter2@x", "%40"),
+        ("redis+sentinel://a/main?read_from_replicas=true", "needs a redis+cluster://"),
+        ("redis://host?sentinel_password=hunter2", "after redis+sentinel://"),
+        ("redis://:hunter2@host?max_active=many", "max_active=16"),
+        ("redis://:hunter2@host?multiplexed=perhaps", "multiplexed=true"),
+        ("redis://:hunter2@host?idle_timeout=300", "idle_timeout=3s"),
+        ("redis://:hunter2@host?pool_size=5", "write max_active=16"),
+        ("redis+ring://:hunter2@host", "redis+cluster://"),
+    ] {
+        let error = fails(redial::Redis::new(url), ErrorKind::Config);
+        says(&error, advice);
+        let shown = format!("{error} {error:?} {:?}", redial::Redis::builder(url));
+        assert!(!shown.contains("hunter2"), "{shown}");
+    }
+}

@@ -153,6 +153,16 @@ impl Frame {
         Ok(())
     }
 
+    /// Takes the replies of a connection's frame, and gives it this one's memory. Each of many
+    /// threads has such a frame, so from then on it keeps little.
+    #[inline]
+    pub(crate) fn trade(&mut self, theirs: &mut Self) {
+        self.clear();
+        mem::swap(self, theirs);
+        theirs.usage = mem::take(&mut self.usage);
+        self.keep_little();
+    }
+
     /// For a frame that each of many threads has one of.
     #[inline]
     pub(crate) fn keep_little(&mut self) {

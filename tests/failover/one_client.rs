@@ -1,0 +1,153 @@
+//! `Redis`, on every kind of URL.
+
+use std::collections::BTreeSet;
+use std::thread;
+use std::time::Duration;
+
+use redial::Redis;
+use redial::prelude::*;
+use testbed::{Pki, Sentinels};
+
+use crate::servers::{SERVICE, port};
+use crate::support::{PATIENCE, Server, TESTED, fails, refused, says, wait_until};
+
+fn hosts<'a>(servers: impl IntoIterator<Item = &'a Server>) -> String {
+    Vec::from_iter(servers.into_iter().map(|server| format!("127.0.0.1:{}", server.port())))
+        .join(",")
+}
+
+/// A program that knows nothing about its servers.
+fn service(redis: &Redis) -> redial::Result<()> {
+    redis.warm()?;
+    let mut conn = redis.get()?;
+    conn.flushall()?;
+    let keys = Vec::from_iter((0..20).map(|n| format!("key{n}")));
+    conn.mset(keys.iter().zip(0..).collect::<ArgList>())?;
+    assert_eq!(conn.mget(&keys)?, Vec::from_iter((0..20).map(Some)));
+    let scanned =
+        conn.scan_iter(ScanOptions::new().count(3)).collect::<Result<BTreeSet<String>, _>>()?;
+    assert_eq!(scanned, keys.iter().cloned().collect());
+
+    let double = Script::new("return redis.call('INCRBY', KEYS[1], redis.call('GET', KEYS[1]))");
+    assert_eq!(double.call::<i64>(&mut conn, "key7", ())?, 14);
+    let mut pipeline = Pipeline::new();
+    keys.iter().for_each(|key| _ = pipeline.strlen(key));
+    assert_eq!(conn.run(&pipeline)?.all::<u64>()?.iter().sum::<u64>(), 31);
+    for mut pipeline in [Pipeline::new(), Pipeline::atomic()] {
+        let (sum, _) = (pipeline.incr("{a}n"), pipeline.wait(0, PATIENCE));
+        assert_eq!(conn.run(&pipeline)?.get(sum)?, 1);
+        conn.del("{a}n")?;
+    }
+
+    let add = || {
+        redis.get()?.transaction("sum", |conn, writes| {
+            Ok(writes.set("sum", conn.get::<i64>("sum")?.unwrap_or(0) + 1))
+        })
+    };
+    thread::scope(|threads| {
+        let popped = threads.spawn(|| redis.get()?.blpop::<String, i64>("jobs", PATIENCE));
+        [(); 4]
+            .map(|()| threads.spawn(add))
+            .into_iter()
+            .for_each(|adder| drop(adder.join().unwrap().unwrap()));
+        conn.rpush("jobs", 7).unwrap();
+        assert_eq!(popped.join().unwrap().unwrap(), Some(("jobs".into(), 7)));
+    });
+    assert_eq!(Retry::new().run(redis, |conn| conn.get("sum"))?, Some(4));
+
+    let mut subscriber = redis.subscriber()?;
+    subscriber.subscribe("news")?;
+    conn.publish("news", "hello")?;
+    assert!(matches!(subscriber.recv()?, Event::Message(message) if message.payload() == b"hello"));
+
+    for name in ["SELECT", "MULTI", "WATCH", "SUBSCRIBE", "RESET", "WAIT"] {
+        fails(conn.call::<Value>(name, ()), ErrorKind::Misuse);
+    }
+    let soon = std::time::Instant::now() + Duration::from_millis(50);
+    fails(conn.with_deadline(soon).blpop::<String, i64>("jobs", None), ErrorKind::Timeout);
+    assert!(refused(conn.llen("sum"), "WRONGTYPE").address().is_some());
+    redis.reset();
+    assert_eq!(conn.incr("sum")?, 5);
+    assert!(redis.total_stats().active > 0);
+    redis.close();
+    fails(redis.get(), ErrorKind::Closed);
+    fails(conn.ping(), ErrorKind::Closed);
+    Ok(())
+}
+
+#[test]
+fn one_program_runs_on_every_kind_of_url() {
+    let (server, cluster, group) = (Server::start(), testbed::Cluster::start(), Sentinels::start());
+    for url in [
+        server.url(),
+        format!("redis+cluster://{}", hosts(&cluster.nodes)),
+        format!("redis+sentinel://{}/{SERVICE}/2", hosts(&group.sentinels)),
+    ] {
+        for parameters in ["", "?multiplexed=true", "?protocol=3", "?protocol=3&multiplexed=true"] {
+            println!("on {url}{parameters}");
+            service(&format!("{url}{parameters}").parse().unwrap()).unwrap();
+        }
+    }
+    assert!(group.servers[0].info("db2").is_some());
+}
+
+#[test]
+fn the_url_sets_the_pool_and_the_builder_overrides_it() {
+    let server = Server::start();
+    let url =
+        format!("{}?client_name={TESTED}&max_active=3&min_idle=2&wait_timeout=20ms", server.url());
+    let clients = |redis: Redis| {
+        redis.warm().unwrap();
+        let count = server.clients(TESTED).len();
+        drop(redis);
+        wait_until("it has hung up", || server.clients(TESTED).is_empty());
+        count
+    };
+    assert_eq!(clients(Redis::new(&url).unwrap()), 2);
+    assert_eq!(clients(Redis::builder(&url).min_idle(3).multiplexed(true).build().unwrap()), 4);
+    fails(Redis::builder(&url).min_idle(4).build(), ErrorKind::Config);
+
+    let redis = Redis::builder(&url).max_active(2).build().unwrap();
+    let (mut idle, mut outer, mut inner) =
+        (redis.get().unwrap(), redis.get().unwrap(), redis.get().unwrap());
+    let starved = outer.transaction("a", |_, _| inner.transaction("b", |_, _| idle.ping()));
+    fails(starved, ErrorKind::PoolTimeout);
+}
+
+#[test]
+fn sentinels_share_the_servers_tls_and_have_a_login_of_their_own() {
+    let pki = Pki::generate();
+    let sentinel_config = format!("requirepass w&tch\nsentinel auth-pass {SERVICE} data\n");
+    let group =
+        Sentinels::with(Some(&pki), "requirepass data\nmasterauth data\n", &sentinel_config);
+    let url =
+        format!("rediss-sentinel://:data@localhost:{}/{SERVICE}", group.sentinels[0].tls_port());
+    let trusting = |options: Options| options.tls(Tls::new().root_pem(pki.root_pem()));
+    for builder in [
+        Redis::builder(format!("{url}?sentinel_password=w%26tch")),
+        Redis::builder(&url).sentinel_options(|options| options.password("w&tch")),
+    ] {
+        let redis = builder.options(trusting).build().unwrap();
+        assert!(port(&mut redis.get().unwrap()).is_ok());
+    }
+    says(&Redis::builder(&url).options(trusting).build().unwrap().warm().unwrap_err(), "NOAUTH");
+}
+
+#[test]
+fn a_plain_url_for_a_clusters_node_is_told_what_to_write() {
+    let servers = testbed::Cluster::start();
+    let key = servers.key_on(1, "n");
+    for multiplexed in [false, true] {
+        let redis =
+            Redis::builder(servers.nodes[0].url()).multiplexed(multiplexed).build().unwrap();
+        let (mut conn, mut pipeline) = (redis.get().unwrap(), Pipeline::new());
+        pipeline.incr(&key);
+        for outcome in [
+            conn.incr(&key).map(drop),
+            conn.run(&pipeline).map(drop),
+            conn.transaction(&key, |_, _| Ok(())).map(drop),
+        ] {
+            says(&refused(outcome, "MOVED"), "should be redis+cluster://");
+        }
+    }
+}
