@@ -117,6 +117,11 @@ fn a_large_value_is_not_copied_out_nor_held_twice_nor_kept() {
 
     let got = measure(|| assert!(conn.get::<String>("key").unwrap().unwrap() == value));
     assert!(got.bytes_max < 40 * MIB as u64 && got.bytes_current < 4096, "{got:?}");
+
+    let streamed = measure(|| {
+        assert_eq!(conn.call_to("GET", "key", io::sink()).unwrap(), Some(32 * MIB as u64))
+    });
+    assert!(streamed.bytes_max < 4096, "{streamed:?}");
 }
 
 #[test]

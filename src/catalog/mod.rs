@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub(crate) use batch::{ASKING, Batch, EXEC, MULTI};
 pub(crate) use block_time::SHORTEST_BLOCK_MILLIS;
-pub(crate) use request::Request;
+pub(crate) use request::{Output, Request};
 pub(crate) use spec::{Effect, Keys, Merge, Spec, Spread};
 
 use crate::codec::Words;

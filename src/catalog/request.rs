@@ -21,7 +21,12 @@ pub(crate) struct Request<'a> {
     encoded: Batch,
     /// Large arguments are left out of `encoded`, so that they can be sent from where they are.
     lacks_large: bool,
+    /// Takes a string reply piece by piece, and an empty string then stands in for it.
+    output: Option<Output<'a>>,
+    has_output: Cell<bool>,
 }
+
+pub(crate) type Output<'a> = &'a dyn Fn(&[u8]) -> Result<()>;
 
 impl<'a> Request<'a> {
     #[inline]
@@ -29,7 +34,37 @@ impl<'a> Request<'a> {
         let mut encoded = SPARE.try_with(Cell::take).unwrap_or_default();
         let (command, lacks_large) = encoded.encode(name, args, Large::Skip)?;
         encoded.accept(command);
-        Ok(Self { command, name, args, encoded, lacks_large })
+        Ok(Self {
+            command,
+            name,
+            args,
+            encoded,
+            lacks_large,
+            output: None,
+            has_output: false.into(),
+        })
+    }
+
+    #[inline]
+    pub fn with_output(mut self, output: Option<Output<'a>>) -> Self {
+        self.output = output;
+        self
+    }
+
+    /// Whether its reply goes to an output, which needs a connection of the caller's own.
+    #[inline]
+    pub fn streams(&self) -> bool {
+        self.output.is_some()
+    }
+
+    pub fn put_out(&self, piece: &[u8]) -> Result<()> {
+        self.has_output.set(self.has_output.get() || !piece.is_empty());
+        self.output.map_or(Ok(()), |output| output(piece))
+    }
+
+    /// Once part of its reply has been put out, sending it again would repeat that part.
+    pub fn has_output(&self) -> bool {
+        self.has_output.get()
     }
 
     /// Writes the command without copying its large arguments.

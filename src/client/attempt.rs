@@ -13,6 +13,8 @@ use crate::wait::Limits;
 pub(crate) struct Attempt {
     /// A command may have written.
     pub wrote: bool,
+    /// Part of a reply has gone to the caller's writer, where another attempt would repeat it.
+    has_output: bool,
     /// The first failure that another attempt might not meet.
     failure: Option<Error>,
     /// The failure of the latest call, if it was such a one.
@@ -33,7 +35,7 @@ impl Attempt {
     /// What the connection saw, if that is why the work failed. An error of the work's own says
     /// nothing about the server.
     pub fn failure_behind(&self, error: &Error) -> Option<&Error> {
-        self.failure.as_ref().filter(|_| is_worth_another(error))
+        self.failure.as_ref().filter(|_| is_worth_another(error) && !self.has_output)
     }
 
     pub fn latest_failure(self) -> Option<Error> {
@@ -70,8 +72,9 @@ impl Dispatch for Recorder<'_> {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let spec = request.command.spec;
         self.attempt.latest = None;
-        let frame = (self.client.dispatch(request, limits))
-            .inspect_err(|error| self.attempt.failed(writes(spec), error))?;
+        let frame = self.client.dispatch(request, limits);
+        self.attempt.has_output |= request.has_output();
+        let frame = frame.inspect_err(|error| self.attempt.failed(writes(spec), error))?;
         match frame.error(frame.latest()) {
             None => self.attempt.wrote |= writes(spec),
             // A hash that the server does not know is followed by the script itself.

@@ -1,11 +1,13 @@
 //! Where every call and every pipeline begins and ends, whatever client carries it.
 
+use std::cell::{Cell, RefCell};
+use std::io::Write;
 use std::time::Instant;
 
 use super::trace::Span;
 use super::{Dispatch, Pipeline, Replies};
 use crate::address::Address;
-use crate::catalog::Request;
+use crate::catalog::{Output, Request};
 use crate::codec::{Args, Kind, Reply, Value};
 use crate::error::{Error, Progress, Result};
 use crate::observe::CallEvent;
@@ -97,10 +99,43 @@ pub(crate) fn command<R>(
     if_empty: Option<&Value>,
     read: impl FnOnce(Reply<'_>) -> Result<R>,
 ) -> Result<R> {
+    command_with_output(client, name, args, if_empty, None, read)
+}
+
+pub(super) fn download(
+    client: &mut (impl Dispatch + ?Sized),
+    name: &str,
+    args: &dyn Args,
+    out: &mut dyn Write,
+) -> Result<Option<u64>> {
+    let (out, written) = (RefCell::new(out), Cell::new(0));
+    let failed = |error| Error::other(error).within("the output failed");
+    let output = |piece: &[u8]| {
+        written.set(written.get() + piece.len() as u64);
+        out.borrow_mut().write_all(piece).map_err(failed)
+    };
+    command_with_output(client, name, args, None, Some(&output), |reply| {
+        if reply.is_nil() {
+            return Ok(None);
+        }
+        reply.read(|reply| reply.as_bytes())?;
+        out.borrow_mut().flush().map_err(failed).map(|()| Some(written.get()))
+    })
+}
+
+#[inline]
+fn command_with_output<R>(
+    client: &mut (impl Dispatch + ?Sized),
+    name: &str,
+    args: &dyn Args,
+    if_empty: Option<&Value>,
+    output: Option<Output<'_>>,
+    read: impl FnOnce(Reply<'_>) -> Result<R>,
+) -> Result<R> {
     let (call, request) = Call::begin(client.options(), name, args);
     let request = request.and_then(|request| request.command.require_one_reply().map(|_| request));
     let request = match (request, if_empty) {
-        (Ok(request), _) => request,
+        (Ok(request), _) => request.with_output(output),
         (Err(error), Some(reply)) if error.is_empty_list() => {
             return call.end(client.options(), None, reply.read(read));
         }

@@ -1,14 +1,14 @@
 //! One thread's handle on a cluster.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use super::node::Node;
 use super::nodes::Nodes;
 use super::slot::slot_of;
 use super::{scatter, transaction};
 use crate::address::Address;
-use crate::catalog::{Command, Effect, Request};
+use crate::catalog::{Batch, Command, Effect, Request};
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Frame};
 use crate::error::{Error, Result};
@@ -34,22 +34,41 @@ impl ClusterConn {
         limits.begin(self.nodes.options.timeout)
     }
 
-    /// Runs a pipeline that needs one connection: an atomic one, or one with `WAIT`.
-    fn run_in_one_slot(&mut self, pipeline: &Pipeline, mut wait: Wait) -> Result<Replies> {
-        let keys = scatter::locate(&self.nodes, pipeline.shareable_batch()?, &wait)?;
-        if !pipeline.is_atomic() {
-            wait.extend(Command::total_block_time(keys.batch.commands()));
-        }
-        let mut slot = None;
-        for index in 0..keys.batch.len() {
+    /// Runs `work`, which sends `batch`, on one connection to the primary of its one slot. `blame`
+    /// says in an error which command it is about.
+    fn run_in_one_slot<T>(
+        &mut self,
+        batch: &Batch,
+        wait: Wait,
+        blame: impl Fn(usize, Error) -> Error,
+        mut work: impl FnMut(&mut dyn Dispatch, &Limits) -> Result<T>,
+    ) -> Result<T> {
+        let (keys, mut slot) = (scatter::locate(&self.nodes, batch, &wait)?, None);
+        for index in 0..batch.len() {
             transaction::require_one_slot(&keys, index, &mut slot)
-                .map_err(|error| pipeline.blame(index, error))?;
+                .map_err(|error| blame(index, error))?;
         }
-        let mut replies = None;
+        let mut outcome = None;
         transaction::run(&self.nodes, slot, &[], &wait, &mut self.answered, |conn| {
-            conn.dispatch_pipeline(pipeline, &wait.for_rest()).map(|ran| replies = Some(ran))
+            work(conn, &wait.for_rest()).map(|done| outcome = Some(done))
         })?;
-        Ok(replies.expect("work that succeeds has replies"))
+        Ok(outcome.expect("work that succeeds has an outcome"))
+    }
+
+    fn download(&mut self, request: &Request<'_>, mut wait: Wait) -> Result<Frame> {
+        wait.extend(request.command.block_time());
+        self.run_in_one_slot(
+            &*request.batch()?,
+            wait,
+            |_, error| error,
+            |conn, limits| {
+                let frame = conn.dispatch(request, limits)?;
+                match frame.error(frame.latest()) {
+                    Some(reply) => Err(request.command.spec.failure(reply)),
+                    None => Ok(mem::take(frame)),
+                }
+            },
+        )
     }
 }
 
@@ -59,7 +78,10 @@ impl Dispatch for ClusterConn {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
         request.command.spec.require_shareable()?;
-        if self.nodes.settings.is_multiplexed {
+        if request.streams() {
+            self.frame = self.download(request, wait)?;
+            return Ok(&mut self.frame);
+        } else if self.nodes.settings.is_multiplexed {
             self.frame.keep_little();
         }
         self.frame.clear();
@@ -76,11 +98,17 @@ impl Dispatch for ClusterConn {
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
-        let wait = self.start(limits)?;
+        let mut wait = self.start(limits)?;
         let batch = pipeline.shareable_batch()?;
         let looks_back = |command: &Command| command.spec.effect == Effect::LooksBack;
         if pipeline.is_atomic() || batch.commands().iter().any(looks_back) {
-            return self.run_in_one_slot(pipeline, wait);
+            if !pipeline.is_atomic() {
+                wait.extend(Command::total_block_time(batch.commands()));
+            }
+            let blame = |index, error| pipeline.blame(index, error);
+            return self.run_in_one_slot(batch, wait, blame, |conn, limits| {
+                conn.dispatch_pipeline(pipeline, limits)
+            });
         }
         let mut frame = Frame::with_room_for(batch.len());
         let roots = scatter::run(&self.nodes, batch, wait, &mut frame, &mut self.answered)?;

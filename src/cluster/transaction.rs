@@ -1,4 +1,5 @@
-//! Work that needs one connection to the primary of one slot: transactions, and `WAIT`.
+//! Work that needs one connection to the primary of one slot: transactions, `WAIT`, and a
+//! reply that is streamed.
 
 use std::mem;
 use std::ops::Range;
@@ -136,11 +137,12 @@ impl Pinned<'_> {
 
     /// Returns the error reply, if that is what the command gets.
     fn call(&mut self, request: &Request<'_>, wait: &Wait) -> Result<Option<Error>> {
-        let (batch, mut frame) = (request.batch()?, Frame::default());
-        self.check(&batch, wait)?;
-        let roots = self.exchange(&batch, 0..1, wait, &mut frame)?;
-        frame.set_latest(roots[0]);
-        self.frame = frame;
+        self.check(&*request.batch()?, wait)?;
+        self.ask_if_needed(wait)?;
+        match self.conn.dispatch_within(request, wait) {
+            Ok(frame) => self.frame.trade(frame),
+            Err(error) => return Err(self.after_failure(error)),
+        }
         Ok(self.frame.error(self.frame.latest()).map(|reply| request.command.spec.failure(reply)))
     }
 
@@ -158,15 +160,30 @@ impl Pinned<'_> {
                 roots.extend(rest.map_err(|error| error.reached(Progress::Unknown))?);
             }
             return pipeline.finish(frame, roots);
-        } else if !self.asking {
-            return self.conn.finish_pipeline(pipeline, wait);
         }
-        // It lasts through the transaction, or for the next borrower if that never begins.
-        self.conn.exchange(&ASKING, wait, &mut frame, drop)?;
-        frame
-            .error(frame.latest())
-            .map_or(Ok(()), |denial| Err(Error::from(denial).during("ASKING")))?;
-        self.conn.finish_pipeline(pipeline, wait).inspect_err(|_| self.conn.mark_altered())
+        // It lasts through the transaction.
+        self.ask_if_needed(wait)?;
+        self.conn.finish_pipeline(pipeline, wait).map_err(|error| self.after_failure(error))
+    }
+
+    /// Says `ASKING` if the slot is on its way here.
+    fn ask_if_needed(&mut self, wait: &Wait) -> Result<()> {
+        if self.asking {
+            let mut frame = Frame::default();
+            self.conn.exchange(&ASKING, wait, &mut frame, drop).map_err(Error::before_request)?;
+            frame
+                .error(frame.latest())
+                .map_or(Ok(()), |denial| Err(Error::from(denial).during("ASKING")))?;
+        }
+        Ok(())
+    }
+
+    /// An `ASKING` that no command has used up would hold for the next borrower.
+    fn after_failure(&mut self, error: Error) -> Error {
+        if self.asking {
+            self.conn.mark_altered();
+        }
+        error
     }
 
     /// Only an `ASK` for the first step covers every key that the work depends on.

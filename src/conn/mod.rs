@@ -2,6 +2,7 @@
 
 mod batches;
 mod dial;
+mod download;
 mod login;
 mod replica;
 mod reuse;
@@ -221,7 +222,11 @@ impl Conn {
             conn.write(request)?;
             conn.stream.flush()?;
             let earlier_error = conn.read_pending(1)?;
-            conn.read_next()?;
+            if request.streams() {
+                conn.download_next(request)?
+            } else {
+                conn.read_next()?
+            }
             Ok(earlier_error)
         });
         match earlier_error.inspect_err(|_| self.session.give_up_all())? {

@@ -194,6 +194,18 @@ impl RespStream {
         Ok(())
     }
 
+    /// As [`read`](Self::read), for a reply whose first line, or part of it, has been taken from
+    /// [`input`](Self::input).
+    pub fn read_after(&mut self, start: &[u8], frame: &mut Frame) -> Result<()> {
+        let (_, is_whole) = self.parser.feed(start, frame, Pushes::Skip)?;
+        if is_whole { Ok(()) } else { self.read(frame, Pushes::Skip) }
+    }
+
+    /// The bytes before they are parsed. Only between replies.
+    pub fn input(&mut self) -> &mut impl BufRead {
+        &mut self.io
+    }
+
     /// Empties `frame` unless it holds the start of a reply, and reads one whole reply into it.
     #[inline]
     pub fn read_fresh(&mut self, frame: &mut Frame, pushes: Pushes) -> Result<()> {

@@ -73,7 +73,7 @@ impl Dispatch for MuxConn {
         let wait = self.start(limits)?;
         request.command.spec.require_shareable()?;
         self.received.clear();
-        if request.command.needs_own_conn() {
+        if request.command.needs_own_conn() || request.streams() {
             let mut conn = self.borrow(&wait)?;
             self.received.frame.trade(conn.dispatch_within(request, &wait)?);
         } else {

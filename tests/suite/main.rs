@@ -6,6 +6,7 @@ mod commands;
 mod connection;
 mod conversions;
 mod dialing;
+mod downloads;
 mod faults;
 mod metrics;
 mod mux;
