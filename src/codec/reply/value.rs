@@ -60,6 +60,35 @@ impl Value {
     }
 }
 
+macro_rules! from {
+    ($($type:ty: |$value:ident| $convert:expr;)*) => {$(
+        impl From<$type> for Value {
+            fn from($value: $type) -> Self {
+                $convert
+            }
+        }
+    )*};
+}
+
+from! {
+    &str: |text| Self::Bulk(text.into());
+    String: |text| Self::Bulk(text.into());
+    &[u8]: |bytes| Self::Bulk(bytes.into());
+    Vec<u8>: |bytes| Self::Bulk(bytes);
+    i32: |integer| Self::Int(integer.into());
+    u32: |integer| Self::Int(integer.into());
+    i64: |integer| Self::Int(integer);
+    f64: |number| Self::Double(number);
+    bool: |flag| Self::Bool(flag);
+}
+
+/// An array of them.
+impl<T: Into<Value>> FromIterator<T> for Value {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self::Array(items.into_iter().map(Into::into).collect())
+    }
+}
+
 impl Frame {
     /// Adds a reply that the client makes up itself.
     pub(crate) fn push_value(&mut self, value: &Value) -> Result<()> {
