@@ -9,6 +9,7 @@ mod dialing;
 mod downloads;
 mod faults;
 mod metrics;
+mod mock;
 mod mux;
 mod observers;
 mod pipelines;

@@ -1,0 +1,63 @@
+//! The bytes on their way from a mock to a client.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use super::encode::encode;
+use crate::codec::Value;
+use crate::wait::{lock, nap};
+
+#[derive(Default)]
+pub(super) struct Pipe {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    bytes: VecDeque<u8>,
+    /// What is in it can still be read.
+    is_closed: bool,
+}
+
+impl State {
+    fn is_readable(&self) -> bool {
+        self.is_closed || !self.bytes.is_empty()
+    }
+}
+
+impl Pipe {
+    pub fn send(&self, reply: &Value) {
+        let mut encoded = Vec::new();
+        encode(reply, &mut encoded);
+        lock(&self.state).bytes.extend(encoded);
+        self.changed.notify_all();
+    }
+
+    pub fn close(&self) {
+        lock(&self.state).is_closed = true;
+        self.changed.notify_all();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        lock(&self.state).is_closed
+    }
+
+    pub fn is_readable(&self) -> bool {
+        lock(&self.state).is_readable()
+    }
+
+    pub fn read(&self, buffer: &mut [u8], limit: Duration) -> io::Result<usize> {
+        let mut state = lock(&self.state);
+        if !state.is_readable() {
+            state = nap(&self.changed, state, limit);
+        }
+        if state.is_readable() {
+            state.bytes.read(buffer)
+        } else {
+            Err(io::ErrorKind::WouldBlock.into())
+        }
+    }
+}
