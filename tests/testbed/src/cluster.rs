@@ -115,7 +115,8 @@ impl Cluster {
         });
     }
 
-    /// Waits until the cluster is whole, and every node names the same owner for each slot.
+    /// Waits until the cluster is whole, and every node names the same owner for each slot and takes
+    /// writes.
     pub fn wait_until_agreed(&self) {
         let owners = |node: &Server| {
             let known = node.cli(&["CLUSTER", "NODES"]);
@@ -129,6 +130,8 @@ impl Cluster {
             self.wait_until_whole();
             BTreeSet::from_iter(self.nodes.iter().map(owners)).len() == 1
         });
+        // After a failover by hand a primary can still hold writes back, and this waits for it.
+        self.nodes.iter().for_each(|node| drop(node.try_cli(&["PUBLISH", "settled", ""])));
     }
 
     /// The primary that takes a slot for its own.
