@@ -11,12 +11,15 @@ use crate::address::{Address, AddressMap};
 use crate::error::{Error, Result};
 use crate::mux::Mux;
 use crate::options::{IntoOptions, Options};
-use crate::pool::{Pool, PoolSettings, pool_setters};
+use crate::pool::{Pool, PoolSettings, PooledConn, pool_setters};
 use connector::{Role, RoleConnector};
 use listener::Listener;
 use sentinels::Sentinels;
 
 /// A service that sentinels watch over, which gives pools that follow its failovers.
+///
+/// Each call of [`primary`](Self::primary) builds a new pool, so call it once and keep the result.
+/// [`Redis`](crate::Redis) does all this from one URL.
 ///
 /// Each dial asks a sentinel and checks the server's role. When the sentinels announce a new
 /// primary, every connection is closed, even in the middle of a call.
@@ -63,8 +66,10 @@ impl Sentinel {
         }
     }
 
-    /// A new pool of connections to the primary. It listens to the sentinels on threads of its
-    /// own until it is closed or dropped.
+    /// Builds a **new** pool each time, so call it once and clone the result.
+    ///
+    /// The pool's connections go to the primary. It listens to the sentinels on threads of its own
+    /// until it is closed or dropped.
     pub fn primary(&self) -> Result<Pool> {
         self.pool(Role::Primary)
     }
@@ -80,6 +85,20 @@ impl Sentinel {
         self.pool(Role::Replica)
     }
 
+    /// Only here so that the compiler can say what to do instead.
+    ///
+    /// ```compile_fail,E0277
+    /// fn f(sentinel: redial::Sentinel) { sentinel.get(); }
+    /// ```
+    #[doc(hidden)]
+    #[allow(private_bounds, reason = "nothing meets the bound")]
+    pub fn get<'a>(&'a self) -> Result<PooledConn>
+    where
+        &'a Self: HasConnections,
+    {
+        Err(Error::misuse("a `Sentinel` has no connections of its own"))
+    }
+
     fn pool(&self, role: Role) -> Result<Pool> {
         let listener = Listener::start(self.sentinels.clone())?;
         let connector = RoleConnector {
@@ -92,6 +111,13 @@ impl Sentinel {
         Ok(Pool::with_connector(Arc::new(connector), self.pool.clone()))
     }
 }
+
+#[diagnostic::on_unimplemented(
+    message = "a `Sentinel` has no connections of its own",
+    label = "call `primary()` once, keep the pool that it builds, and `get()` from that",
+    note = "or use `redial::Redis::new` with a redis+sentinel:// URL"
+)]
+trait HasConnections {}
 
 impl fmt::Debug for Sentinel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -11,7 +11,10 @@ use crate::pubsub::Subscriber;
 use crate::wait::{Cancel, Limits};
 
 /// Something that threads share and get their connections from: a [`Pool`], a
-/// [`Mux`](crate::Mux) or a [`Cluster`](crate::Cluster). This trait is sealed.
+/// [`Mux`](crate::Mux), a [`Cluster`](crate::Cluster) or a [`Redis`](crate::Redis). This trait is
+/// sealed.
+///
+/// There is no `dyn Source`. For one type that can hold any of them, use `Redis`.
 ///
 /// ```
 /// # use redial::prelude::*;
@@ -24,7 +27,8 @@ use crate::wait::{Cancel, Limits};
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not hand out Redis connections",
-    label = "expected a `Pool`, `Mux` or `Cluster`",
+    label = "expected a `Redis`, `Pool`, `Mux` or `Cluster`",
+    note = "for a `Sentinel`, pass its `primary()`, or use `Redis::new` with a redis+sentinel:// URL",
     note = "they are cheap to clone, so they need no `Arc`"
 )]
 #[allow(private_bounds, reason = "it seals the trait, and hides the method behind it")]
