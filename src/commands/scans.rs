@@ -100,7 +100,21 @@ impl<'a, C: ?Sized, T> Scan<'a, C, T> {
         Self { client, name, key, options, cursor: Some(0), page: Vec::new().into_iter() }
     }
 
-    /// The connection, for other commands between two items.
+    /// The connection, for other commands between two items. The iterator has borrowed it, so
+    /// loop with `while let` in place of `for`.
+    ///
+    /// ```
+    /// # use redial::prelude::*;
+    /// # let server = testbed::Server::start();
+    /// # let mut conn = redial::dial(server.url())?;
+    /// # conn.set("draft:1", "text")?;
+    /// let mut drafts = conn.scan_iter::<String>(ScanOptions::new().pattern("draft:*"));
+    /// while let Some(key) = drafts.next() {
+    ///     drafts.conn().unlink(key?)?;
+    /// }
+    /// # assert_eq!(conn.dbsize()?, 0);
+    /// # Ok::<(), redial::Error>(())
+    /// ```
     pub fn conn(&mut self) -> &mut C {
         self.client
     }
