@@ -7,7 +7,8 @@ use std::fmt::Write;
 use std::{env, fs};
 
 /// What a sample says, and what takes its place.
-const SWAPS: [(&str, &str); 7] = [
+const SWAPS: [(&str, &str); 8] = [
+    (r#"std::env::var("REDIS_URL")?"#, "server.url()"),
     (r#""redis://127.0.0.1""#, "server.url().as_str()"),
     (
         r#""rediss://cache.internal:6380""#,
