@@ -84,7 +84,16 @@ impl Deployment {
         let slot = self.servers.slot(&tag(worker));
         let from = self.servers.owner(slot);
         if from != to {
+            // A forced failover can bring back keys that had been moved away, and they would stop
+            // this move. Any other key that is on both nodes is the client's fault.
+            let target = &self.servers.nodes[to];
+            let orphans = target.cli(&["CLUSTER", "GETKEYSINSLOT", &slot.to_string(), "100"]);
             self.servers.begin_move(slot, from, to);
+            for orphan in orphans.lines() {
+                println!("deleting the orphan {orphan}");
+                let mut operator = redial::dial(target.url()).unwrap();
+                operator.send("ASKING", ()).and(operator.del(orphan)).unwrap();
+            }
             thread::sleep(Duration::from_millis(rng.u64(..100)));
             self.servers.finish_move(slot, from, to);
             self.servers.wait_until_agreed();

@@ -16,7 +16,7 @@ struct Model {
 }
 
 fn is_alone(id: CallId) -> bool {
-    id % 10 == 0
+    id.is_multiple_of(10)
 }
 
 impl Model {
