@@ -95,6 +95,14 @@ impl Parameters {
         self.value(name, |text| Some(text.to_owned()), "text")
     }
 
+    /// Text that errors may show, so it must not have swallowed a later parameter.
+    pub fn name(&mut self, name: &str) -> Result<Option<String>> {
+        if self.0.iter().any(|parameter| parameter.name == name && parameter.value.contains('=')) {
+            return Err(misplaced_parameter());
+        }
+        self.text(name)
+    }
+
     pub fn count(&mut self, name: &str) -> Result<Option<usize>> {
         self.value(name, |text| text.parse().ok(), "a number, as in {}=16")
     }
@@ -136,6 +144,12 @@ impl Parameters {
         };
         Err(Error::config(format!("unknown parameter{name}: {advice}")))
     }
+}
+
+pub(super) fn misplaced_parameter() -> Error {
+    Error::config(
+        "an = is out of place: write ? before the first parameter, & between them, and = in a name as %3D",
+    )
 }
 
 pub(super) fn decode(text: &str) -> Result<String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use iri_string::types::IriReferenceStr;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::parameters::{Parameters, decode};
+use super::parameters::{Parameters, decode, misplaced_parameter};
 use super::{Credentials, Options, Protocol};
 use crate::address::Address;
 use crate::error::{Error, Result};
@@ -54,6 +54,10 @@ impl Url {
         }
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
         let mut parameters = Parameters::new(query);
+        // Taken for a host or a service, `password=…` would be shown in errors.
+        if topology != Topology::Single && location.contains('=') {
+            return Err(misplaced_parameter());
+        }
 
         let (hosts, mut path) = match scheme {
             Scheme::Unix => (vec![socket(location)?], ""),
@@ -252,7 +256,7 @@ fn with_parameters(
     };
     options.db = parameters.take("db", "databases", database)?.unwrap_or(0);
     options.protocol = parameters.take("protocol", "protocols", protocol)?.unwrap_or_default();
-    options.client_name = parameters.text("client_name")?;
+    options.client_name = parameters.name("client_name")?;
     if options
         .client_name
         .as_ref()

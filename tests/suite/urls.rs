@@ -169,6 +169,10 @@ fn a_url_that_redis_can_not_take_shows_what_to_write_without_the_password() {
         ("redis://:hunter2@host?multiplexed=perhaps", "multiplexed=true"),
         ("redis://:hunter2@host?idle_timeout=300", "idle_timeout=3s"),
         ("redis://:hunter2@host?pool_size=5", "write max_active=16"),
+        ("redis+cluster://a:6380,password=hunter2,ssl=True", "out of place"),
+        ("redis+sentinel://a/main&sentinel_password=hunter2", "out of place"),
+        ("redis+sentinel://a/main?client_name=app?sentinel_password=hunter2", "out of place"),
+        ("redis+sentinel://a/main?sentinel_username=ada;sentinel_password=hunter2", "out of place"),
         ("redis+ring://:hunter2@host", "redis+cluster://"),
     ] {
         let error = fails(redial::Redis::new(url), ErrorKind::Config);
