@@ -71,6 +71,10 @@ fn writes(spec: &Spec) -> bool {
 impl Dispatch for Recorder<'_> {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let spec = request.command.spec;
+        // It only tidies up after a transaction, and says nothing about why that failed.
+        if spec.effect == Effect::Unwatch {
+            return self.client.dispatch(request, limits);
+        }
         self.attempt.latest = None;
         let frame = self.client.dispatch(request, limits);
         self.attempt.has_output |= request.has_output();

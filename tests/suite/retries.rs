@@ -264,6 +264,10 @@ fn a_closure_with_its_own_error_goes_again_only_if_its_last_call_failed_transien
         assert_eq!(attempts(|conn| Ok(conn.set("key", 1)?)), (3, false));
         assert_eq!(attempts(|conn| conn.set("key", 1).map_err(|_| AppError::Declined)), (3, true));
         assert_eq!(attempts(|_| Err(AppError::Declined)), (1, true));
+        let transacts = attempts(|conn| {
+            conn.try_transaction("key", |_, writes| Ok(writes.incr("key"))).map(drop)
+        });
+        assert_eq!(transacts, (3, false));
         let recovers = attempts(|conn| {
             conn.set("key", 1).or_else(|_| conn.ping())?;
             Err(AppError::Declined)
