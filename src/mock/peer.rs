@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::expectations::{Action, Command, Expectations};
 use super::pipe::Pipe;
 use crate::codec::{Frame, Parser, Pushes, Value};
-use crate::error::ServerError;
+use crate::error::{Error, ServerError};
 use crate::transport::Transport;
 use crate::wait::lock;
 
@@ -34,7 +34,7 @@ pub(super) struct Peer {
     frame: Frame,
     /// The replies so far, inside `MULTI`.
     transaction: Option<Vec<Value>>,
-    /// A command in the transaction was not expected.
+    /// A command in the transaction was refused.
     is_doomed: bool,
     is_hung: bool,
 }
@@ -101,6 +101,13 @@ impl Peer {
                 self.transaction = None;
                 reply
             }
+            // A server refuses such a command as it is queued, and then runs none of the transaction.
+            Some(Action::Reply(Value::Error(refusal)))
+                if !Error::from(refusal.clone()).may_have_run() =>
+            {
+                self.is_doomed = true;
+                Value::Error(refusal)
+            }
             Some(Action::Reply(reply)) => self.queued(reply),
             None if self.changes_subscriptions(command) => return,
             None => self.by_itself(command).unwrap_or_else(|| {
@@ -145,7 +152,7 @@ impl Peer {
             "EXEC" => {
                 let replies = Value::Array(self.transaction.take()?);
                 return Some(if self.is_doomed {
-                    error("EXECABORT a command was not expected")
+                    error("EXECABORT a command was refused")
                 } else {
                     replies
                 });
