@@ -10,11 +10,11 @@ use redial::prelude::*;
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const KEPT_FOR: Duration = Duration::from_secs(10);
-/// If the loader dies, another takes over after this long.
+/// If the loader dies, another takes over after this long. It must be above the longest load.
 const LEASE: Duration = Duration::from_secs(5);
 
-/// Ends a lease, and stores the value if there is one. A loader whose lease has passed to another
-/// does neither, as its value may be older.
+/// Ends a lease, and stores the value if there is one. A loader whose lease has expired does
+/// neither, as another may have stored a newer value.
 const FINISH: &str = "
     if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
     if ARGV[3] then redis.call('SET', KEYS[2], ARGV[3], 'PX', ARGV[2]) end

@@ -40,7 +40,7 @@ impl CallEvent<'_> {
         self.duration
     }
 
-    /// The error that the caller got.
+    /// Why it failed, if it did.
     pub fn error(&self) -> Option<&Error> {
         self.error
     }

@@ -39,6 +39,9 @@ pub use events::{CallEvent, CloseReason, ConnectionEvent};
 pub trait Observer: Send + Sync + 'static {
     /// A call or a pipeline has ended. That is once, however often a cluster has redirected it.
     /// [`Conn::send`](crate::Conn::send) and the client's own questions to servers don't count.
+    ///
+    /// A transaction and a [`Script`](crate::Script) are several calls, and each is told. So an
+    /// observer hears of a conflict, a redirected `WATCH` or an unknown hash that was then overcome.
     fn call(&self, call: &CallEvent<'_>) {}
 
     /// Something has happened to a connection, or to the servers.
