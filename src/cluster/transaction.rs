@@ -1,6 +1,7 @@
 //! Work that needs one connection to the primary of one slot: transactions, `WAIT`, and a
 //! reply that is streamed.
 
+use std::collections::HashSet;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
@@ -99,19 +100,24 @@ fn require_right_node(batch: &Batch, frame: &Frame, roots: &[usize]) -> Result<(
 }
 
 impl Pinned<'_> {
-    fn check(&mut self, batch: &Batch, wait: &Wait) -> Result<()> {
+    /// The first `together` commands go out in one piece.
+    fn check(&mut self, batch: &Batch, together: usize, wait: &Wait) -> Result<()> {
         let keys = BatchKeys::new(batch, |questions, frame| {
             let mut roots = Vec::new();
             self.conn.exchange(questions, wait, frame, |root| roots.push(root)).map(|()| roots)
         })?;
-        let mut strays = false;
+        // The server would take a key that is still on the other node for a missing one. Only those
+        // that the other node has sent here are safe: the watched ones, or else those that it saw.
+        let (mut sent_here, mut strays) = (HashSet::<&[u8]>::new(), false);
         for index in 0..batch.len() {
             require_one_slot(&keys, index, &mut self.slot)?;
-            keys.each_key(index, |key| strays |= self.asking && !self.watched.contains(&key));
+            keys.each_key(index, |key| match self.asking {
+                true if self.watched.is_empty() && index < together => _ = sent_here.insert(key),
+                true => strays |= !self.watched.contains(&key) && !sent_here.contains(key),
+                false => {}
+            });
         }
-        // The server would take a key that is still on the other node for a missing one. A
-        // pipeline on its own is safe, as it was the source that sent all of its keys here.
-        if strays && !self.watched.is_empty() { Err(mid_migration()) } else { Ok(()) }
+        if strays { Err(mid_migration()) } else { Ok(()) }
     }
 
     /// Returns where the replies to the commands in `range` are.
@@ -137,7 +143,7 @@ impl Pinned<'_> {
 
     /// Returns the error reply, if that is what the command gets.
     fn call(&mut self, request: &Request<'_>, wait: &Wait) -> Result<Option<Error>> {
-        self.check(&*request.batch()?, wait)?;
+        self.check(&*request.batch()?, 1, wait)?;
         self.ask_if_needed(wait)?;
         match self.conn.dispatch_within(request, wait) {
             Ok(frame) => self.frame.trade(frame),
@@ -148,11 +154,12 @@ impl Pinned<'_> {
 
     fn run(&mut self, pipeline: &Pipeline, wait: &Wait) -> Result<Replies> {
         let (batch, mut frame) = (pipeline.batch()?, Frame::default());
-        self.check(batch, wait)?;
+        // `WAIT` goes apart, so that it does not use up its time on the wrong node.
+        let goes_apart =
+            |command: &Command| command.spec.effect == Effect::LooksBack && !pipeline.is_atomic();
+        let split = batch.commands().iter().position(goes_apart).unwrap_or(batch.len());
+        self.check(batch, split, wait)?;
         if !pipeline.is_atomic() {
-            // `WAIT` goes apart, so that it does not use up its time on the wrong node.
-            let looks_back = |command: &Command| command.spec.effect == Effect::LooksBack;
-            let split = batch.commands().iter().position(looks_back).unwrap_or(batch.len());
             let mut roots = self.exchange(batch, 0..split, wait, &mut frame)?;
             require_right_node(batch, &frame, &roots)?;
             if split < batch.len() {

@@ -346,3 +346,17 @@ fn an_observer_hears_of_redirects_and_failovers_and_of_each_call_once() {
     cluster.primaries().unwrap();
     assert_eq!(news(), [format!("failover {first} {successor}")]);
 }
+
+#[test]
+fn a_command_after_wait_does_not_follow_another_keys_ask() {
+    let servers = testbed::Cluster::start();
+    let tag = servers.key_on(0, "tag");
+    let [moved, staying] = ["moved", "staying"].map(|name| format!("{{{tag}}}{name}"));
+    let (mut conn, mut pipeline) = (client(servers.urls()).unwrap().get().unwrap(), Pipeline::new());
+    conn.set(&staying, 20).unwrap();
+    servers.begin_move(servers.slot(&tag), 0, 1);
+    let (_, _, sum) = (pipeline.incr(&moved), pipeline.wait(0, PATIENCE), pipeline.incr(&staying));
+    fails(conn.with_deadline(Instant::now() + BRIEF * 6).run(&pipeline), ErrorKind::Timeout);
+    servers.finish_move(servers.slot(&tag), 0, 1);
+    assert_eq!(conn.run(&pipeline).unwrap().get(sum).unwrap(), 21);
+}
