@@ -35,6 +35,7 @@ pub(super) fn run(
         );
         let mut attempt = Attempt::default();
         let conn = node.conns.pool.get_under(&wait.for_step()).map(|conn| Pinned {
+            nodes,
             conn,
             slot,
             watched,
@@ -71,6 +72,7 @@ pub(super) fn crosses_slots() -> Error {
 }
 
 struct Pinned<'a> {
+    nodes: &'a Nodes,
     conn: PooledConn,
     slot: Option<u16>,
     watched: &'a [&'a [u8]],
@@ -165,6 +167,13 @@ impl Pinned<'_> {
             if split < batch.len() {
                 let rest = self.exchange(batch, split..batch.len(), wait, &mut frame);
                 roots.extend(rest.map_err(|error| error.reached(Progress::Unknown))?);
+            }
+            // It can't go again, but the next call should find the right node.
+            if roots
+                .iter()
+                .any(|&root| frame.error(root).is_some_and(|reply| reply.code() == "MOVED"))
+            {
+                self.nodes.doubt(None);
             }
             return pipeline.finish(frame, roots);
         }

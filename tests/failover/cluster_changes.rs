@@ -360,3 +360,14 @@ fn a_command_after_wait_does_not_follow_another_keys_ask() {
     servers.finish_move(servers.slot(&tag), 0, 1);
     assert_eq!(conn.run(&pipeline).unwrap().get(sum).unwrap(), 21);
 }
+
+#[test]
+fn a_pipeline_with_wait_that_can_not_go_again_still_has_the_slots_refreshed() {
+    let servers = testbed::Cluster::start();
+    let (key, mut pipeline) = (servers.key_on(0, "n"), Pipeline::new());
+    let mut conn = client(servers.urls()).unwrap().get().unwrap();
+    let _ = (pipeline.incr(&key), pipeline.publish("news", "hello"), pipeline.wait(0, PATIENCE));
+    servers.move_slot(servers.slot(&key), 0, 1);
+    refused(conn.run(&pipeline), "MOVED");
+    promptly(|| wait_until("it finds the new node", || conn.run(&pipeline).is_ok()));
+}
