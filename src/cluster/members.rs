@@ -81,6 +81,8 @@ impl Members {
     fn recognizes(&self, conn: &mut Conn, limits: &Limits) -> Result<Option<bool>> {
         match conn.ask::<String>("CLUSTER", "MYID", limits) {
             Ok(id) => Ok(Some(self.has(&id))),
+            // It will say once it has loaded, and until then it runs no command anyway.
+            Err(error) if error.code() == Some("LOADING") => Err(error),
             Err(error) => match error.server() {
                 Some(reply) => {
                     Ok(reply.message().contains("cluster support disabled").then_some(false))
