@@ -11,13 +11,13 @@ use super::nodes::Nodes;
 use super::slot_map::SlotMap;
 use crate::catalog::Batch;
 use crate::codec::Frame;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::wait::Wait;
 
 /// How long one of them may take.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// A node that is down, or slow, is left out. Returns the first other that refuses, and where its
+/// A node that gives no connection, or is slow, is left out. Returns the first other that refuses, and where its
 /// reply is.
 pub(super) fn to_the_rest(
     nodes: &Nodes,
@@ -31,8 +31,13 @@ pub(super) fn to_the_rest(
     let mut first_refusal = None;
     for node in replicas.chain(unlisted(nodes, slot_map, &share()?)) {
         let (wait, mut roots) = (share()?, Vec::new());
-        let told = NodeConn::open(&node.conns, || false, &wait)
-            .and_then(|conn| conn.post([command.clone()].into_iter(), &wait))
+        let conn = match NodeConn::open(&node.conns, || false, &wait) {
+            Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
+            Err(_) => continue,
+            Ok(conn) => conn,
+        };
+        let told = conn
+            .post([command.clone()].into_iter(), &wait)
             .and_then(|mut posted| posted.collect(Duration::MAX, &wait, frame, &mut roots));
         let is_final =
             |root: &usize| frame.error(*root).is_some_and(|reply| !Error::from(reply).is_refusal());

@@ -114,3 +114,13 @@ fn wait_goes_with_the_writes_of_one_slot_wherever_that_is() {
     let too_many = pipeline.wait(2, BRIEF * 30);
     assert_eq!(conn.with_timeout(BRIEF * 20).run(&pipeline).unwrap().get(too_many).unwrap(), 1);
 }
+
+#[test]
+fn a_replica_that_lacks_the_user_does_not_fail_script_load() {
+    let servers = testbed::Cluster::with_replicas();
+    let add_user = ["ACL", "SETUSER", "ada", "on", ">secret", "~*", "+@all"];
+    servers.nodes[..3].iter().for_each(|primary| drop(primary.cli(&add_user)));
+    let seed = Options::from_url(&servers.urls()[0]).unwrap().username("ada").password("secret");
+    let hash = builder([seed]).build().unwrap().get().unwrap().script_load("return 1").unwrap();
+    assert_eq!(servers.nodes[2].cli(&["SCRIPT", "EXISTS", &hash]), "1");
+}
