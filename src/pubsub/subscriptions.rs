@@ -294,8 +294,10 @@ impl Subscriptions {
         let is_echo = self.conns.len() > 1
             && !is_local(&message.channel)
             && message.pattern.clone().is_some_and(|name| {
-                let wanted = self.wanted.get(&Topic { family: Family::Pattern, name });
-                wanted.and_then(|wanted| wanted.conns.first()).is_some_and(|first| first.0 != id)
+                let topic = Topic { family: Family::Pattern, name };
+                let first = self.wanted.get(&topic).and_then(|wanted| wanted.conns.first());
+                // Once it is being unsubscribed from, none counts.
+                first.map_or(topic.may_be_local(), |first| first.0 != id)
             });
         if !is_echo {
             self.inbox.push(Ok(Event::Message(message)));

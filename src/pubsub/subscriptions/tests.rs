@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::*;
 use crate::error::ServerError;
+use crate::pubsub::event::Payload;
 
 /// The one connection, as the server sees it.
 #[derive(Default)]
@@ -94,4 +95,22 @@ fn the_server_ends_up_with_what_is_wanted_and_every_gap_is_marked() {
         let marked = matches!(world.subscriptions.inbox.pop(), Some(Ok(Event::Reconnected)));
         assert_eq!(marked, has_gap, "seed {seed}");
     }
+}
+
+#[test]
+fn an_ordinary_message_from_several_nodes_never_arrives_twice() {
+    let (mut subscriptions, topic) =
+        (Subscriptions::new(None), Topic { family: Family::Pattern, name: "*".into() });
+    (0..3).for_each(|id| subscriptions.add_conn(id, Cancel::new(), None));
+    subscriptions.subscribe(topic.clone());
+    subscriptions.place(topic.clone(), &[Some(0), Some(1), Some(2)]);
+    let copies = |subscriptions: &mut Subscriptions| {
+        let (channel, pattern) = ("news".into(), Some("*".into()));
+        let message = Message { channel, pattern, payload: Payload::Nil, is_shard: false };
+        (0..3).for_each(|id| subscriptions.receive(id, Incoming::Message(message.clone())));
+        std::iter::from_fn(|| subscriptions.inbox.pop()).count()
+    };
+    assert_eq!(copies(&mut subscriptions), 1);
+    subscriptions.unsubscribe(topic);
+    assert_eq!(copies(&mut subscriptions), 0);
 }
