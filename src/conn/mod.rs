@@ -308,9 +308,9 @@ impl Conn {
         self.options.clone()
     }
 
-    /// How long its login lasts, if that was made with a token.
+    /// How long its login lasts, if that was made with a token. Ask once it has been set up.
     pub(crate) fn validity(&self) -> Option<Validity> {
-        self.validity
+        self.validity.map(Validity::with_time_for_use)
     }
 
     pub(crate) fn retirement(&self) -> Option<Cancel> {

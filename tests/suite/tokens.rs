@@ -163,3 +163,12 @@ fn a_shared_connection_whose_token_has_expired_while_it_was_idle_is_replaced() {
         assert_ne!(client_id(&mut mux.get().unwrap()), before);
     });
 }
+
+#[test]
+fn a_token_that_expires_during_a_slow_set_up_still_gives_a_connection() {
+    let server = Server::with("requirepass secret\n");
+    let token = || Ok(Credentials::password("secret").valid_for(Duration::ZERO));
+    let builder = Mux::builder(Options::from_url(&server.url()).unwrap().credentials(token));
+    let mux = builder.on_connect(|conn| conn.call("DEBUG", ("SLEEP", 0.3))).build().unwrap();
+    mux.get_timeout(PATIENCE).unwrap().ping().unwrap();
+}
