@@ -140,6 +140,9 @@ fn as_text_stores_the_same_bytes_and_the_error_without_it_names_it() {
 
         let unread = conn.hgetall::<Fields<Tagged<Plain>>>("plain");
         says(&fails(unread, ErrorKind::Conversion), "redial::as_text");
+        conn.hset("wide", [("id", 1), ("n", 2)]).unwrap();
+        let unread = conn.hgetall::<Fields<Flattened<BTreeMap<String, i128>>>>("wide");
+        says(&fails(unread, ErrorKind::Conversion), "redial::as_text");
         conn.set("json", Json(Adjacent::Number(-7))).unwrap();
         assert_eq!(redis.cli("GET json"), r#"{"kind":"Number","content":-7}"#);
         assert_eq!(conn.get("json").unwrap(), Some(Json(Adjacent::Number(-7))));

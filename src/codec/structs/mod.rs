@@ -129,17 +129,23 @@ impl ser::Error for Failure {
     }
 }
 
+const AS_TEXT: &str =
+    "in a flattened part or a tagged enum, put `#[serde(with = \"redial::as_text\")]` on the field";
+
 impl de::Error for Failure {
     fn custom<T: Display>(why: T) -> Self {
-        Self::new(why)
+        match why.to_string() {
+            // Serde says this of the widest integers, in place of `invalid_type`.
+            why if why.ends_with("128 is not supported") => Self::new(format!("{why}: {AS_TEXT}")),
+            why => Self::new(why),
+        }
     }
 
     fn invalid_type(found: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
         Self::new(match found {
-            de::Unexpected::Str(_) | de::Unexpected::Bytes(_) => format!(
-                "expected {expected}, and found text: in a flattened part or a tagged enum, \
-                 put `#[serde(with = \"redial::as_text\")]` on the field"
-            ),
+            de::Unexpected::Str(_) | de::Unexpected::Bytes(_) => {
+                format!("expected {expected}, and found text: {AS_TEXT}")
+            }
             _ => format!("expected {expected}, and found {found}"),
         })
     }
