@@ -66,6 +66,10 @@ impl Drop for MuxConn {
     }
 }
 
+// The callbacks in its options are only shared, and a panic leaves nothing half-changed.
+impl std::panic::UnwindSafe for MuxConn {}
+impl std::panic::RefUnwindSafe for MuxConn {}
+
 impl Client for MuxConn {}
 
 impl Dispatch for MuxConn {
