@@ -34,21 +34,28 @@ impl Retry {
     pub fn try_run<R, E: From<Error>>(
         &self,
         source: &impl Source,
-        mut work: impl FnMut(&mut AnyClient<'_>) -> Result<R, E>,
+        work: impl FnMut(&mut AnyClient<'_>) -> Result<R, E>,
     ) -> Result<R, E> {
-        let mut own = OwnError::new();
-        let outcome = self.run(source, |conn| own.run(conn, &mut work));
-        own.restore(outcome)
+        self.try_repeat(source, false, work)
     }
 
     /// As [`run_idempotent`](Self::run_idempotent), for a closure with your own error type.
     pub fn try_run_idempotent<R, E: From<Error>>(
         &self,
         source: &impl Source,
+        work: impl FnMut(&mut AnyClient<'_>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        self.try_repeat(source, true, work)
+    }
+
+    fn try_repeat<R, E: From<Error>>(
+        &self,
+        source: &impl Source,
+        idempotent: bool,
         mut work: impl FnMut(&mut AnyClient<'_>) -> Result<R, E>,
     ) -> Result<R, E> {
         let mut own = OwnError::new();
-        let outcome = self.run_idempotent(source, |conn| own.run(conn, &mut work));
+        let outcome = self.repeat(source, idempotent, |conn| own.run(conn, &mut work));
         own.restore(outcome)
     }
 
