@@ -216,6 +216,12 @@ impl Conn {
     ) -> Result<&mut Frame> {
         self.stream.require_usable()?;
         self.finish_login(wait)?;
+        self.round_trip(request, wait)
+    }
+
+    /// Sends a command and reads its reply, once the connection has been checked.
+    #[inline]
+    fn round_trip(&mut self, request: &Request<'_>, wait: &Wait) -> Result<&mut Frame> {
         self.session.require_paired()?;
         self.admit(&[request.command])?;
         let earlier_error = self.guarded(wait, |conn| {
@@ -333,7 +339,7 @@ impl Client for Conn {}
 impl Dispatch for Conn {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let wait = self.start(limits)?;
-        self.dispatch_within(request, &wait)
+        self.round_trip(request, &wait)
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
