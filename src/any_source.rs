@@ -3,12 +3,12 @@
 use crate::address::Address;
 use crate::catalog::Request;
 use crate::client::{Dispatch, Exclusive, Pipeline, Replies};
-use crate::cluster::{Cluster, ClusterConn};
 use crate::codec::{ArgList, Frame};
 use crate::error::Result;
-use crate::mux::{Mux, MuxConn};
+use crate::node::shared::{Mux, MuxConn};
 use crate::options::Options;
 use crate::pool::{Borrower, Pool};
+use crate::topology::cluster::{Cluster, ClusterConn};
 use crate::wait::Limits;
 
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use super::tracking::Tracking;
 use crate::catalog::{Batch, Caching};
 use crate::codec::{Frame, Large, RawReplies, Shape, write_command};
 use crate::error::{Error, Result};
-use crate::mux::{Exchange, Submitted};
+use crate::node::shared::{Exchange, Submitted};
 use crate::options::Protocol;
 use crate::wait::Wait;
 

@@ -10,11 +10,11 @@ use super::store::Store;
 use super::tracking::{Invalidator, Tracking};
 use crate::address::Address;
 use crate::any_source::{AnySource, on_source};
-use crate::cluster::{Owner, slot_of};
 use crate::conn::{Conn, lost_its_role};
 use crate::error::Result;
-use crate::mux::{Dialer, PushSink};
+use crate::node::shared::{Dialer, PushSink};
 use crate::pool::{Pool, PoolStats};
+use crate::topology::cluster::{Owner, slot_of};
 use crate::wait::{Cancel, Cooldown, Limits, Wait, lock};
 
 pub(super) struct Trackers {

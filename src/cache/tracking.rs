@@ -10,7 +10,7 @@ use super::store::Store;
 use crate::codec::{FromReply, Large, RawReplies, Reply, Value, write_command};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
-use crate::mux::{Exchange, PushSink, SharedConn, Submitted};
+use crate::node::shared::{Exchange, PushSink, SharedConn, Submitted};
 use crate::wait::{Limits, Wait};
 
 /// Passes a connection's pushes on to the store.

@@ -7,7 +7,7 @@ use super::node::Conns;
 use crate::catalog::Batch;
 use crate::codec::Frame;
 use crate::error::{Error, Result};
-use crate::mux::{Exchange, Mux, Submitted};
+use crate::node::shared::{Exchange, Mux, Submitted};
 use crate::pool::PooledConn;
 use crate::wait::Wait;
 

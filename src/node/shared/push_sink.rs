@@ -23,8 +23,8 @@ mod tests {
     use super::*;
     use crate::catalog::Batch;
     use crate::codec::RawReplies;
-    use crate::mux::mailbox::Exchange;
-    use crate::mux::shared_conn::SharedConn;
+    use crate::node::shared::mailbox::Exchange;
+    use crate::node::shared::shared_conn::SharedConn;
     use crate::options::{Options, Protocol};
     use crate::wait::{Wait, lock};
 

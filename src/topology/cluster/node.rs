@@ -10,7 +10,7 @@ use crate::address::{Address, AddressMap};
 use crate::codec::FromReply;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
-use crate::mux::Mux;
+use crate::node::shared::Mux;
 use crate::options::Options;
 use crate::pool::{Pool, PoolSettings, PoolStats};
 use crate::wait::{Limits, SingleFlight, Wait, lock};
