@@ -22,7 +22,7 @@ enum Scheme {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Topology {
+pub(crate) enum Deployment {
     Single,
     Cluster,
     /// With the name of the service.
@@ -31,7 +31,7 @@ pub(crate) enum Topology {
 
 /// A URL, of which all has been read that is about one connection.
 pub(crate) struct Url {
-    pub topology: Topology,
+    pub deployment: Deployment,
     /// There is at least one, and `options` has the first.
     pub hosts: Vec<Address>,
     pub options: Options,
@@ -45,7 +45,7 @@ impl Url {
         if url.contains(char::is_control) {
             return Err(Error::config("it holds a line break or another control character"));
         }
-        let (scheme, mut topology, rest) = split_scheme(url)?;
+        let (scheme, mut deployment, rest) = split_scheme(url)?;
         let (credentials, rest) = split_credentials(scheme, rest)?;
         if rest.contains('#') {
             return Err(Error::config(
@@ -55,7 +55,7 @@ impl Url {
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
         let mut parameters = Parameters::new(query);
         // Taken for a host or a service, `password=…` would be shown in errors.
-        if topology != Topology::Single && location.contains('=') {
+        if deployment != Deployment::Single && location.contains('=') {
             return Err(misplaced_parameter());
         }
 
@@ -63,10 +63,10 @@ impl Url {
             Scheme::Unix => (vec![socket(location)?], ""),
             Scheme::Tcp | Scheme::Tls => {
                 let (hosts, path) = location.split_once('/').unwrap_or((location, ""));
-                (servers(hosts, &topology)?, path.trim_matches('/'))
+                (servers(hosts, &deployment)?, path.trim_matches('/'))
             }
         };
-        if let Topology::Sentinel(service) = &mut topology {
+        if let Deployment::Sentinel(service) = &mut deployment {
             let name;
             (name, path) = path.split_once('/').unwrap_or((path, ""));
             *service = Some(decode(name)?).filter(|name| !name.is_empty()).ok_or_else(|| {
@@ -76,12 +76,12 @@ impl Url {
         let options = Options { credentials, ..Options::at(hosts[0].clone()) };
         let options = with_parameters(options, path, &mut parameters)?;
         let options = if scheme == Scheme::Tls { with_tls(options)? } else { options };
-        Ok(Self { topology, hosts, options, parameters })
+        Ok(Self { deployment, hosts, options, parameters })
     }
 
     /// For a constructor that takes one server.
     pub fn into_options(self) -> Result<Options> {
-        if self.topology != Topology::Single {
+        if self.deployment != Deployment::Single {
             return Err(Error::config(
                 "only `Redis::new` takes redis+cluster:// and redis+sentinel://: here, write redis://host:6379 for each server",
             ));
@@ -101,26 +101,26 @@ fn with_tls(_: Options) -> Result<Options> {
 }
 
 /// Returns what follows `//`.
-fn split_scheme(url: &str) -> Result<(Scheme, Topology, &str)> {
+fn split_scheme(url: &str) -> Result<(Scheme, Deployment, &str)> {
     let (name, rest) = url.split_once(':').unwrap_or_default();
     let name = name.to_ascii_lowercase();
-    let (base, topology) = match name.split_once(['+', '-']) {
-        Some((base, "cluster")) => (base, Topology::Cluster),
-        Some((base, "sentinel")) => (base, Topology::Sentinel(String::new())),
-        _ => (&*name, Topology::Single),
+    let (base, deployment) = match name.split_once(['+', '-']) {
+        Some((base, "cluster")) => (base, Deployment::Cluster),
+        Some((base, "sentinel")) => (base, Deployment::Sentinel(String::new())),
+        _ => (&*name, Deployment::Single),
     };
     let scheme = match base {
         "redis" | "valkey" => Some(Scheme::Tcp),
         "rediss" | "valkeys" => Some(Scheme::Tls),
-        "unix" | "redis+unix" if topology == Topology::Single => Some(Scheme::Unix),
+        "unix" | "redis+unix" if deployment == Deployment::Single => Some(Scheme::Unix),
         _ => None,
     };
     let has_setting =
         |name| url.to_ascii_lowercase().replace(' ', "").contains(&format!(",{name}="));
     let why = match (scheme, rest.strip_prefix("//")) {
-        (Some(scheme), Some(rest)) => return Ok((scheme, topology, rest)),
+        (Some(scheme), Some(rest)) => return Ok((scheme, deployment, rest)),
         (Some(Scheme::Unix), None) if rest.starts_with('/') => {
-            return Ok((Scheme::Unix, topology, rest));
+            return Ok((Scheme::Unix, deployment, rest));
         }
         _ if url.is_empty() => "it is empty: write one such as redis://host:6379",
         _ if url.starts_with(['"', '\'']) => {
@@ -179,9 +179,9 @@ fn holds_another_server(login: &str) -> bool {
     })
 }
 
-fn servers(list: &str, topology: &Topology) -> Result<Vec<Address>> {
-    let default_port = if matches!(topology, Topology::Sentinel(_)) { 26379 } else { 6379 };
-    if *topology == Topology::Single {
+fn servers(list: &str, deployment: &Deployment) -> Result<Vec<Address>> {
+    let default_port = if matches!(deployment, Deployment::Sentinel(_)) { 26379 } else { 6379 };
+    if *deployment == Deployment::Single {
         if list.contains([',', ';']) {
             return Err(Error::config(
                 "it names more than one host: write redis+cluster://a,b or redis+sentinel://a,b/mymaster for `Redis::new`",
