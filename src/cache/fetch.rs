@@ -91,8 +91,8 @@ impl<'a> Fetch<'a> {
 
     fn entry(&self, index: usize, frame: &Frame, roots: &[usize]) -> Result<Option<Entry>> {
         let Some((&root, ttls)) = roots.split_last() else { return Ok(None) };
-        let is_passing = |error: Error| error.may_pass() || error.is_redirect();
-        if roots.iter().any(|&root| frame.error(root).map(Error::from).is_some_and(is_passing)) {
+        let is_transient = |error: Error| error.has_transient_cause() || error.is_redirect();
+        if roots.iter().any(|&root| frame.error(root).map(Error::from).is_some_and(is_transient)) {
             return Ok(None);
         }
         let expires = match frame.error(root) {

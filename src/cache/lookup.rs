@@ -127,7 +127,11 @@ impl<'a> Lookup<'a> {
 
     /// The source may get past what has stopped a tracking connection, as it follows a failover.
     fn tolerate(&self, error: Error) -> Result<()> {
-        if error.may_pass() && self.wait.remaining().is_ok() { Ok(()) } else { Err(error) }
+        if error.has_transient_cause() && self.wait.remaining().is_ok() {
+            Ok(())
+        } else {
+            Err(error)
+        }
     }
 }
 

@@ -141,7 +141,7 @@ impl Trackers {
         let unanswered =
             pings.into_iter().filter_map(|ping| ping.and_then(|ping| ping.finish(wait)).err());
         match unanswered.last() {
-            Some(error) if wait.remaining().is_err() || !error.may_pass() => {
+            Some(error) if wait.remaining().is_err() || !error.has_transient_cause() => {
                 Err(error.before_request())
             }
             _ => Ok(()),

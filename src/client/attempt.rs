@@ -56,7 +56,7 @@ impl Attempt {
 }
 
 fn is_worth_another(error: &Error) -> bool {
-    error.may_pass() || error.is_redirect()
+    error.has_transient_cause() || error.is_redirect()
 }
 
 struct Recorder<'a> {

@@ -12,7 +12,7 @@ impl<E: From<Error>> OwnError<E> {
         Self(None)
     }
 
-    /// Runs `work`. If it fails just after a call has failed for a reason that passes, that failure
+    /// Runs `work`. If it fails just after a call has failed for a transient reason, that failure
     /// stands in for its error, so that it can be run again. Otherwise a final one does.
     pub fn run<R>(
         &mut self,

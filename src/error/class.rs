@@ -1,4 +1,4 @@
-//! Whether an error may pass, and how far its request got. Every retry decides from these two.
+//! Whether an error is transient, and how far its request got. Every retry decides from these two.
 
 use std::error::Error as _;
 
@@ -10,7 +10,7 @@ pub(super) enum Class {
     Connection,
     /// The pool had no connection to spare.
     Shortage,
-    /// The server turned the command down for a reason that passes.
+    /// The server turned the command down for a transient reason.
     Refusal,
     /// A cluster node says that another has the key.
     Redirect,
@@ -31,7 +31,7 @@ impl Class {
     pub fn of_reply(reply: &ServerError) -> Self {
         match reply.code() {
             "MOVED" | "ASK" => Self::Redirect,
-            _ if reply.is_passing() => Self::Refusal,
+            _ if reply.is_transient() => Self::Refusal,
             _ => Self::Final,
         }
     }
@@ -85,7 +85,7 @@ impl Error {
     /// # Ok::<(), redial::Error>(())
     /// ```
     pub fn is_transient(&self) -> bool {
-        self.may_pass() && self.0.progress != Progress::Ran
+        self.has_transient_cause() && self.0.progress != Progress::Ran
     }
 
     /// Whether a server could not be reached, hung up or did not answer in time.
@@ -97,16 +97,16 @@ impl Error {
     }
 
     /// Like [`is_transient`](Self::is_transient), whatever has run.
-    pub(crate) fn may_pass(&self) -> bool {
+    pub(crate) fn has_transient_cause(&self) -> bool {
         matches!(self.0.class, Class::Connection | Class::Shortage | Class::Refusal)
     }
 
-    /// Whether the server turned the request down, without running it, for a reason that passes.
+    /// Whether the server turned the request down, without running it, for a transient reason.
     pub(crate) fn is_refusal(&self) -> bool {
         self.0.class == Class::Refusal && self.0.progress != Progress::Ran
     }
 
-    /// Whether a server has said no for a reason that does not pass, here or in what caused this.
+    /// Whether a server has said no for a lasting reason, here or in what caused this.
     pub(crate) fn is_denial(&self) -> bool {
         let cause = || self.source()?.downcast_ref::<Self>();
         (self.0.server.is_some() && self.0.class == Class::Final)

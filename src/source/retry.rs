@@ -74,11 +74,12 @@ impl Retry {
             let Err(error) = &outcome else { return outcome };
             failures += 1;
             let may_have_run = attempt.wrote || error.outcome_unknown();
-            let may_pass = error.may_pass() && attempt.failure_behind(error).is_some();
+            let is_transient =
+                error.has_transient_cause() && attempt.failure_behind(error).is_some();
             let interrupted = |over: Error| {
                 over.reached(Progress::unanswered(may_have_run)).caused_by(error.clone())
             };
-            if !(may_pass
+            if !(is_transient
                 && (idempotent || !may_have_run)
                 && self.pause(failures, &self.limits.for_pause()).map_err(interrupted)?)
             {

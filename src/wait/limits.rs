@@ -58,14 +58,14 @@ impl Limits {
     }
 
     pub fn require_uncancelled(&self) -> Result<()> {
-        if any_is_given(&self.cancels) { Err(cancelled()) } else { Ok(()) }
+        if any_is_cancelled(&self.cancels) { Err(cancelled()) } else { Ok(()) }
     }
 
     /// Whether a call that takes no time at all would be too late.
     #[inline]
     #[cfg(feature = "cache")]
     pub fn are_over_at(&self, now: Instant) -> bool {
-        any_is_given(&self.cancels) || self.deadline.is_some_and(|deadline| deadline <= now)
+        any_is_cancelled(&self.cancels) || self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
     /// A wait between calls, which only a deadline or a cancellation ends.
@@ -171,7 +171,7 @@ impl Wait {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        any_is_given(&self.cancels)
+        any_is_cancelled(&self.cancels)
     }
 
     /// How long the next sleep may be, or why the wait is over.
@@ -238,7 +238,7 @@ impl Wait {
 }
 
 #[inline]
-fn any_is_given(cancels: &Option<Arc<[Cancel]>>) -> bool {
+fn any_is_cancelled(cancels: &Option<Arc<[Cancel]>>) -> bool {
     cancels.as_deref().is_some_and(|cancels| cancels.iter().any(Cancel::is_cancelled))
 }
 

@@ -57,12 +57,12 @@ impl Nodes {
             if let (Some(slot_map), Ok(slot)) = (self.known_slot_map(), slot.parse()) {
                 slot_map.note_loss(slot, node);
             }
-            self.doubt(target.as_deref());
+            self.mark_stale(target.as_deref());
             Some(target.map_or(Target::BySlot, Target::Moved))
         } else if error.is_connection_failure() || error.is_refusal() {
             if error.code() != Some("TRYAGAIN") {
                 node.set_suspect(true);
-                self.doubt(None);
+                self.mark_stale(None);
             }
             Some(Target::BySlot)
         } else {
