@@ -1,13 +1,12 @@
 //! Reads that one thread has on their way to a server, and that others can wait for.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use super::entry::{Answer, Entry};
 use super::lease::{Lease, Moment};
 use crate::error::Result;
-use crate::wait::{Cancel, Limits, Wait};
+use crate::wait::{Latch, Wait};
 
 pub(super) struct Flight {
     pub lease: Arc<Lease>,
@@ -15,35 +14,23 @@ pub(super) struct Flight {
     pub began: Moment,
     /// Until it is set, a push is about a write that the reads will see.
     pub has_reply: Arc<AtomicBool>,
-    entries: OnceLock<Vec<Option<Entry>>>,
-    over: Cancel,
+    entries: Latch<Vec<Option<Entry>>>,
 }
 
 impl Flight {
     pub fn new(lease: Arc<Lease>) -> Self {
-        Self {
-            lease,
-            began: Moment::now(),
-            has_reply: Arc::default(),
-            entries: OnceLock::new(),
-            over: Cancel::new(),
-        }
+        Self { lease, began: Moment::now(), has_reply: Arc::default(), entries: Latch::default() }
     }
 
     /// `entries` has `None` for a read that has failed, and stops short of those that were given
     /// up.
     pub fn end(&self, entries: Vec<Option<Entry>>) {
-        let _ = self.entries.set(entries);
-        self.over.cancel();
+        self.entries.set(entries);
     }
 
     /// Waits for the read at `place`.
     pub fn await_read(&self, place: usize, wait: &Wait) -> Result<Outcome> {
-        let until_over = wait.for_step().and(&Limits::cancel(&self.over)).for_pause();
-        let _ = until_over.sleep(Duration::MAX);
-        let Some(entries) = self.entries.get() else {
-            return wait.remaining().map(|_| Outcome::OfNoUse);
-        };
+        let entries = self.entries.wait(wait)?;
         let asked = Moment::of(wait.started());
         Ok(match entries.get(place) {
             Some(Some(entry)) if self.began > asked || entry.holds_at(asked) => {

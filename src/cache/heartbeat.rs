@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::trackers::Trackers;
 use super::tracking::Ping;
 use crate::error::Result;
-use crate::wait::{Cancel, Limits, Wait};
+use crate::wait::{Cancel, Limits, Wait, worker};
 
 /// A server's `timeout` is at least a second, and must not close a quiet connection.
 const LONGEST_BEAT: Duration = Duration::from_millis(500);
@@ -19,12 +19,12 @@ const SLOT_MAP_AGE: Duration = Duration::from_secs(1);
 /// Starts threads that run until `stop` is given.
 pub(super) fn start(trackers: &Arc<Trackers>, stop: &Cancel) -> Result<()> {
     let spawn = |name: &str, work: fn(&Trackers, &Cancel)| {
-        let (trackers, stop) = (trackers.clone(), stop.clone());
-        thread::Builder::new().name(name.into()).spawn(move || work(&trackers, &stop)).map(drop)
+        let trackers = trackers.clone();
+        worker::keep_running(name, stop, move |stop| work(&trackers, stop))
     };
-    spawn("redial-cache", keep_pinging)?;
+    spawn("cache", keep_pinging)?;
     if trackers.source.is_cluster() {
-        spawn("redial-slots", keep_asking_for_slots)?;
+        spawn("slots", keep_asking_for_slots)?;
     }
     Ok(())
 }

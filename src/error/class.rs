@@ -8,7 +8,7 @@ use super::{Error, ErrorKind, ServerError};
 pub(super) enum Class {
     /// The way to the server failed.
     Connection,
-    /// The pool had no connection to spare.
+    /// The pool had no connection to spare, or the process no thread.
     Shortage,
     /// The server turned the command down for a transient reason.
     Refusal,
@@ -143,7 +143,7 @@ impl Error {
     /// Notes that an I/O error came from a connection to a server.
     pub(crate) fn of_connection(self) -> Self {
         match self.kind() {
-            ErrorKind::Io | ErrorKind::Timeout => {
+            ErrorKind::Io | ErrorKind::Timeout if self.0.class == Class::Final => {
                 self.edit(|detail| detail.class = Class::Connection)
             }
             _ => self,

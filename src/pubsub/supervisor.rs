@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::subscriptions::{ConnId, Job, Subscriptions, expiring};
@@ -11,7 +11,7 @@ use crate::address::Address;
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::{Options, Protocol};
-use crate::wait::{Cancel, Limits, lock, wait_on};
+use crate::wait::{Cancel, Limits, lock, wait_on, worker};
 
 /// How often a cluster is asked for its primaries. A node that is removed goes on answering pings,
 /// and just hears no more messages.
@@ -103,10 +103,7 @@ pub(super) fn start(route: Box<dyn Route>) -> Result<(Arc<Shared>, JoinHandle<()
         next_refresh,
     };
     supervisor.conn_to(&None)?;
-    Ok((
-        shared,
-        thread::Builder::new().name("redial-subscriber".into()).spawn(move || supervisor.run())?,
-    ))
+    Ok((shared, worker::spawn("subscriber", move || supervisor.run())?))
 }
 
 impl Supervisor {
@@ -253,9 +250,7 @@ impl Supervisor {
 
         // Under the lock, so that the connection is known before its reader can lose it.
         let mut subscriptions = lock(&self.shared.subscriptions);
-        let reader = thread::Builder::new()
-            .name("redial-listener".into())
-            .spawn(move || listen(&shared, id, receiver, &reading))?;
+        let reader = worker::spawn("listener", move || listen(&shared, id, receiver, &reading))?;
         subscriptions.add_conn(id, hang_up, validity);
         self.conns.insert(node.clone(), Connection { id, options, sender, limits, reader });
         Ok(id)

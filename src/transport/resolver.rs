@@ -32,7 +32,8 @@ fn look_up(
     lookups.retain(|_, lookup| Arc::strong_count(lookup) > 1 || lookup.is_under_way());
     let (lookup, host) = (lookups.entry(host.into()).or_default().clone(), host.to_owned());
     drop(lookups);
-    (lookup.run_apart("redial-lookup", wait, move || Ok(resolver(&host)?)))
+    lookup
+        .run_apart("lookup", wait, move |_| Ok(resolver(&host)?))
         .map_err(|error| error.within("looking up the name"))
 }
 

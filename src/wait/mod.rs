@@ -3,15 +3,18 @@
 mod backoff;
 mod cancel;
 mod cooldown;
+mod latch;
 mod limits;
 mod locks;
 mod single_flight;
 mod throttle;
+pub(crate) mod worker;
 
 pub(crate) use backoff::Backoff;
 pub use cancel::Cancel;
 pub(crate) use cancel::{Waker, Watch};
 pub(crate) use cooldown::Cooldown;
+pub(crate) use latch::Latch;
 pub(crate) use limits::{Limits, Wait};
 pub(crate) use locks::{lock, wait_on};
 pub(crate) use single_flight::SingleFlight;

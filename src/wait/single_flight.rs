@@ -1,73 +1,55 @@
 //! Work that one thread does for all that need it at the same time.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender, select};
-
-use super::{Wait, lock};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Latch, Limits, Wait, lock, worker};
+use crate::error::Result;
 
 /// Callers share a success. They share a failure only if the work began after they asked, as an
 /// earlier one says nothing about now.
 pub(crate) struct SingleFlight<T = ()>(Arc<Mutex<Option<Arc<Flight<T>>>>>);
 
-struct Flight<T> {
-    /// When the work began, and how it ended.
-    outcome: OnceLock<(Instant, Result<T>)>,
-    /// It loses its sender when the flight is over.
-    over: Receiver<()>,
-}
+/// When the work began and how it ended, or `None` if it was given up.
+type Flight<T> = Latch<Option<(Instant, Result<T>)>>;
 
 /// The turn to do the work. If it is dropped unused, another caller gets one.
 pub(crate) struct Turn<T> {
     owner: SingleFlight<T>,
     flight: Arc<Flight<T>>,
-    _under_way: Sender<()>,
+    outcome: Option<(Instant, Result<T>)>,
 }
 
 impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
-    /// Runs `work`, which `wait` limits, or waits for the thread that is at it.
+    /// Runs `work`, which `wait` limits, or waits for the thread that is running it.
     pub fn run(&self, wait: &Wait, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         self.join(wait, |turn| turn.take(wait, &mut work))
     }
 
-    /// Like [`run`](Self::run), on a thread of its own, so that the work goes on when callers
-    /// leave.
+    /// Like [`run`](Self::run), on a worker, so that the work goes on when callers leave.
     pub fn run_apart(
         &self,
-        thread_name: &str,
+        worker_name: &str,
         wait: &Wait,
-        work: impl FnOnce() -> Result<T> + Clone + Send + 'static,
+        work: impl FnOnce(&Limits) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
         self.join(wait, |turn| {
-            let work = AssertUnwindSafe(work.clone());
-            let panicked = |_| Err(Error::new(ErrorKind::Other, "a callback panicked"));
-            let run = move || {
-                turn.take(&Wait::at_most(None), || catch_unwind(work).unwrap_or_else(panicked))
-            };
-            Ok(thread::Builder::new().name(thread_name.into()).spawn(run).map(drop)?)
+            turn.take_apart(worker_name, wait, work.clone());
+            Ok(())
         })
     }
 
-    /// Waits for an outcome that this caller can share. With no work under way, it gets the turn.
+    /// Waits for an outcome that this caller can share. With no work under way, `lead` gets the
+    /// turn.
     pub fn join(&self, wait: &Wait, mut lead: impl FnMut(Turn<T>) -> Result<()>) -> Result<T> {
-        let (asked, (cancelled, _watches)) = (Instant::now(), wait.watch_channel());
+        let asked = Instant::now();
         loop {
             wait.remaining()?;
             let (flight, turn) = self.board();
-            turn.map_or(Ok(()), &mut lead)?;
-            while flight.over.try_recv().is_err_and(|error| !error.is_disconnected()) {
-                let remaining = wait.remaining()?;
-                select! {
-                    recv(flight.over) -> _ => {}
-                    recv(cancelled) -> _ => {}
-                    default(remaining) => {}
-                }
+            if let Some(turn) = turn {
+                lead(turn)?;
             }
-            match flight.outcome.get() {
+            match flight.wait(wait)? {
                 Some((began, outcome)) if outcome.is_ok() || *began >= asked => {
                     return outcome.clone();
                 }
@@ -76,14 +58,14 @@ impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
         }
     }
 
+    /// Returns the flight that is under way, or else a new one and its turn.
     fn board(&self) -> (Arc<Flight<T>>, Option<Turn<T>>) {
         let mut current = lock(&self.0);
         if let Some(flight) = &*current {
             return (flight.clone(), None);
         }
-        let (_under_way, over) = crossbeam_channel::bounded(0);
-        let flight = current.insert(Arc::new(Flight { outcome: OnceLock::new(), over })).clone();
-        (flight.clone(), Some(Turn { owner: Self(self.0.clone()), flight, _under_way }))
+        let flight = current.insert(Arc::default()).clone();
+        (flight.clone(), Some(Turn { owner: Self(self.0.clone()), flight, outcome: None }))
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -97,29 +79,44 @@ impl<T> Default for SingleFlight<T> {
     }
 }
 
-impl<T> Turn<T> {
+impl<T: Send + Sync + 'static> Turn<T> {
     /// Does the work. A failure that comes from the end of `wait` is returned, and not shared.
-    pub fn take(self, wait: &Wait, work: impl FnOnce() -> Result<T>) -> Result<()> {
+    pub fn take(mut self, wait: &Wait, work: impl FnOnce() -> Result<T>) -> Result<()> {
         match (Instant::now(), work()) {
             (_, Err(error)) if wait.remaining().is_err() => return Err(error),
-            outcome => drop(self.flight.outcome.set(outcome)),
+            outcome => self.outcome = Some(outcome),
         }
         Ok(())
+    }
+
+    fn take_apart(
+        self,
+        worker_name: &str,
+        caller: &Wait,
+        work: impl FnOnce(&Limits) -> Result<T> + Send + 'static,
+    ) {
+        worker::start(worker_name, caller, |limits| {
+            let _ = self.take(&limits.for_pause(), || worker::catch_panic(|| work(limits)));
+        });
     }
 }
 
 impl<T> Drop for Turn<T> {
     fn drop(&mut self) {
+        // In this order, so that a waiter that wakes finds no flight under way.
         lock(&self.owner.0).take();
+        self.flight.set(self.outcome.take());
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::thread;
     use std::time::Duration;
 
     use super::*;
+    use crate::error::{Error, ErrorKind};
 
     #[test]
     fn a_caller_that_comes_during_the_work_shares_its_success_but_not_its_failure() {
@@ -144,7 +141,7 @@ mod tests {
     fn work_apart_outlives_its_caller_and_its_panic_is_an_error() {
         let (flight, runs) = (SingleFlight::default(), Arc::new(AtomicUsize::new(0)));
         let ((_hang, hanging), counter) = (crossbeam_channel::bounded::<()>(0), runs.clone());
-        let work = move || {
+        let work = move |_: &Limits| {
             counter.fetch_add(1, Ordering::SeqCst);
             hanging.recv().map_err(Error::other)
         };
@@ -155,7 +152,7 @@ mod tests {
         testbed::wait_until("it has run once", || runs.load(Ordering::SeqCst) == 1);
 
         let outcome =
-            SingleFlight::<()>::default().run_apart("test", &Wait::at_most(None), || panic!());
+            SingleFlight::<()>::default().run_apart("test", &Wait::at_most(None), |_| panic!());
         assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Other);
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::login::log_in_again;
@@ -13,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::observe::{CloseReason, ConnectionEvent};
 use crate::options::Validity;
 use crate::pool::{Pool, PoolStats};
-use crate::wait::{Cancel, Cooldown, Limits, SingleFlight, Wait, lock};
+use crate::wait::{Cancel, Cooldown, Limits, SingleFlight, Wait, lock, worker};
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 
@@ -69,7 +68,7 @@ impl Dialer {
     #[cold]
     fn renew_login(&self, conn: Arc<SharedConn>) {
         let state = self.state.clone();
-        let _ = thread::Builder::new().name("redial-login".into()).spawn(move || {
+        let _ = worker::spawn("login", move || {
             let Ok(validity) = log_in_again(&conn) else { return };
             let mut state = lock(&state);
             if state.conn.as_ref().is_some_and(|present| Arc::ptr_eq(present, &conn)) {
@@ -97,8 +96,7 @@ impl Dialer {
         // One who comes in the middle of a dial that fails would wait for the next one too.
         let limit = self.dialing.is_under_way().then_some(pool.options().connect_timeout);
         let wait = wait.for_step().start(limit);
-        let dialed =
-            self.dialing.run_apart("redial-dial", &wait, move || dial(&pool, invite, &state));
+        let dialed = self.dialing.run_apart("dial", &wait, move |_| dial(&pool, invite, &state));
         dialed.map_err(|error| {
             let error = error.of_connection().during("dial").on(self.pool.options().address());
             let earlier = wait.remaining().is_err().then(|| lock(&self.state).last_failure.clone());

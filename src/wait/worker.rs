@@ -1,0 +1,106 @@
+//! The crate's background threads. Every one of them is started here.
+//!
+//! A worker runs users' code: callbacks, transports and observers. A panic there becomes an error,
+//! or starts the work over. It never silently ends something that the client relies on.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::{Cancel, Latch, Limits, Wait, lock};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Keeps work that panics every time from using a whole core.
+const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(100);
+
+thread_local!(static IS_WORKER: Cell<bool> = const { Cell::new(false) });
+
+/// Whether the current thread is one of the crate's, and not a user's.
+pub(crate) fn is_current() -> bool {
+    IS_WORKER.get()
+}
+
+/// Runs `work` on a new thread called `redial-{name}`.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let run = || {
+        IS_WORKER.set(true);
+        work();
+    };
+    thread::Builder::new().name(format!("redial-{name}")).spawn(run).map_err(Error::no_thread)
+}
+
+/// Like [`spawn`], for work that lasts until `stop` is cancelled. It starts over after a panic.
+pub(crate) fn keep_running(
+    name: &str,
+    stop: &Cancel,
+    work: impl Fn(&Cancel) + Send + 'static,
+) -> Result<()> {
+    let stop = stop.clone();
+    let run = move || {
+        while catch_unwind(AssertUnwindSafe(|| work(&stop))).is_err()
+            && !stop.wait_timeout(PAUSE_AFTER_PANIC)
+        {}
+    };
+    spawn(name, run).map(drop)
+}
+
+/// Starts `work` on a worker, with no limits. If no thread can be started, the caller does the work
+/// itself, under its own limits.
+pub(crate) fn start(name: &str, caller: &Wait, work: impl FnOnce(&Limits) + Send + 'static) {
+    // A failed spawn drops its closure, so the work is kept where the caller can take it back.
+    let work = Arc::new(Mutex::new(Some(work)));
+    let run = move |limits: &Limits| {
+        let work = lock(&work).take();
+        if let Some(work) = work {
+            work(limits);
+        }
+    };
+    let on_worker = run.clone();
+    if spawn(name, move || on_worker(&Limits::NONE)).is_err() {
+        run(&caller.for_step());
+    }
+}
+
+/// Like [`start`], and waits for the result. If `wait` ends first, the work goes on without the
+/// caller, and its result is dropped.
+pub(crate) fn run<T: Send + 'static>(
+    name: &str,
+    wait: &Wait,
+    work: impl FnOnce(&Limits) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    Job::start(name, wait, work).finish(wait)?
+}
+
+/// Turns a panic in `work` into an error.
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let panicked = |_| Err(Error::new(ErrorKind::Other, "a callback panicked"));
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked)
+}
+
+/// The result of work on a worker, for one thread to take. If nobody holds the job any more when
+/// the work ends, the result is dropped.
+pub(crate) struct Job<T>(Latch<Mutex<Option<Result<T>>>>);
+
+impl<T: Send + 'static> Job<T> {
+    /// Starts `work` as [`start`] does.
+    pub fn start(
+        name: &str,
+        caller: &Wait,
+        work: impl FnOnce(&Limits) -> Result<T> + Send + 'static,
+    ) -> Arc<Self> {
+        let job = Arc::new(Self(Latch::default()));
+        let on_worker = job.clone();
+        start(name, caller, move |limits| {
+            on_worker.0.set(Mutex::new(Some(catch_panic(|| work(limits)))));
+        });
+        job
+    }
+
+    /// Takes the result. The outer error says that `wait` has ended first, and the job can then be
+    /// waited for again.
+    pub fn finish(&self, wait: &Wait) -> Result<Result<T>> {
+        Ok(lock(self.0.wait(wait)?).take().expect("a job is finished once"))
+    }
+}
