@@ -126,7 +126,11 @@ impl Conn {
             conn.stream.finish_push(&mut conn.frame)?;
             while conn.pending() > 0 {
                 conn.stream.allow_for(conn.session.next_block_time());
-                conn.stream.read(frame, Pushes::Skip)?;
+                if let Err(error) = conn.stream.read(frame, Pushes::Skip) {
+                    // Half a reply is in the caller's frame, where no worker can finish it.
+                    let is_midway = conn.stream.is_midway();
+                    return Err(if is_midway { error } else { conn.set_aside_if_late(error) });
+                }
                 conn.session.answered(frame);
                 found(frame.latest());
                 if !goes_on(&conn.stream) {

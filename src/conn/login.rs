@@ -4,8 +4,8 @@ use super::Conn;
 use crate::catalog::{Batch, Command};
 use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result, ServerError};
-use crate::options::{Credentials, Options, Protocol};
-use crate::wait::Wait;
+use crate::options::{Credentials, Login, Options, Protocol};
+use crate::wait::{Limits, Wait};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Handshake {
@@ -77,6 +77,14 @@ impl Conn {
         })
     }
 
+    /// Logs in on an idle connection with a new token. After a refusal the old login still holds.
+    pub(crate) fn log_in_again(&mut self, login: Login, limits: &Limits) {
+        if self.ask::<()>("AUTH", login.credentials.auth_words(), limits).is_ok() {
+            self.login = login;
+        }
+        self.adopt_settings();
+    }
+
     /// Sends again the settings that a busy server has refused, if there are any.
     #[inline]
     pub(super) fn finish_login(&mut self, wait: &Wait) -> Result<()> {
@@ -118,8 +126,7 @@ fn login(protocol: Protocol, credentials: &Credentials) -> Result<Batch> {
     let (Credentials { username, password, .. }, both) = (credentials, credentials.words());
     match (protocol, username.is_empty(), password.is_empty()) {
         (Protocol::Resp2, true, true) => None,
-        (Protocol::Resp2, true, false) => Some(handshake.push("AUTH", password)?),
-        (Protocol::Resp2, false, _) => Some(handshake.push("AUTH", &both)?),
+        (Protocol::Resp2, _, _) => Some(handshake.push("AUTH", &credentials.auth_words())?),
         (Protocol::Resp3, true, true) => Some(handshake.push("HELLO", &3)?),
         (Protocol::Resp3, _, _) => Some(handshake.push("HELLO", &(3, "AUTH", both))?),
     };

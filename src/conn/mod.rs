@@ -4,6 +4,7 @@ mod batches;
 mod by_hand;
 mod dial;
 mod download;
+mod late_reply;
 mod login;
 mod replica;
 mod retirement;
@@ -17,6 +18,7 @@ use std::{fmt, thread};
 
 pub(crate) use dial::Connector;
 pub use dial::dial;
+use late_reply::Grace;
 pub(crate) use retirement::lost_its_role;
 use session::Session;
 pub use split::{ReceiveHalf, SendHalf};
@@ -26,7 +28,7 @@ use crate::catalog::Request;
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes};
 use crate::error::{Error, ErrorKind, Progress, Result};
-use crate::options::{Options, Validity};
+use crate::options::{Login, Options};
 use crate::wait::{Cancel, Limits, Wait, Watch};
 
 /// A connection to a server, from [`dial`] or a [`Pool`](crate::Pool).
@@ -61,11 +63,12 @@ pub struct Conn {
     id: u64,
     /// A checkout's limits, while the pool's callbacks run.
     checkout_limits: Option<Limits>,
-    /// Given when the server has lost the role that it was dialed for.
+    /// Cancelled when the server has lost the role that it was dialed for.
     retirement: Option<(Cancel, Option<Watch>)>,
     /// The refusal of a busy server to set the database or the name, which are still to be set.
     unfinished_login: Option<Error>,
-    validity: Option<Validity>,
+    login: Login,
+    grace: Option<Box<Grace>>,
 }
 
 impl Conn {
@@ -158,7 +161,8 @@ impl Conn {
     #[inline]
     fn read_next(&mut self) -> Result<()> {
         self.stream.allow_for(self.session.next_block_time());
-        self.stream.read_fresh(&mut self.frame, Pushes::Skip)?;
+        let read = self.stream.read_fresh(&mut self.frame, Pushes::Skip);
+        read.map_err(|error| self.set_aside_if_late(error))?;
         self.session.answered(&mut self.frame);
         Ok(())
     }
@@ -228,9 +232,9 @@ impl Conn {
         self.options.clone()
     }
 
-    /// How long its login lasts, if that was made with a token. Ask once it has been set up.
-    pub(crate) fn validity(&self) -> Option<Validity> {
-        self.validity.map(Validity::with_time_for_use)
+    #[inline]
+    pub(crate) fn login(&mut self) -> &mut Login {
+        &mut self.login
     }
 }
 

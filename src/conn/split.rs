@@ -260,19 +260,8 @@ impl ReceiveHalf {
 
 impl Drop for ReceiveHalf {
     fn drop(&mut self) {
-        let Conn { stream, frame, options, id, .. } = &mut self.conn;
-        let (stream, frame, options) = (stream.take(), mem::take(frame), options.clone());
-        let conn = Conn {
-            stream,
-            session: Session::default(),
-            frame,
-            options,
-            id: *id,
-            checkout_limits: None,
-            retirement: None,
-            unfinished_login: None,
-            validity: None,
-        };
+        let mut conn = Conn::new(self.conn.stream.take(), self.conn.options.clone());
+        conn.frame = mem::take(&mut self.conn.frame);
         *lock(&self.shared.left_behind) = Some(conn);
     }
 }

@@ -115,7 +115,7 @@ pub enum CloseReason {
     Retired,
     /// By `idle_timeout`.
     IdleTimeout,
-    /// By `max_lifetime`, or because its token was about to expire.
+    /// By `max_lifetime`, or because its token could not be renewed in time.
     MaxLifetime,
     /// By `max_idle`.
     MaxIdle,

@@ -31,7 +31,7 @@ pub struct PoolStats {
     pub closed_altered: u64,
     /// Connections closed by `idle_timeout`.
     pub closed_idle_timeout: u64,
-    /// Connections closed by `max_lifetime`, or because their token was about to expire.
+    /// Connections closed by `max_lifetime`, or because their token could not be renewed in time.
     pub closed_max_lifetime: u64,
     /// Connections closed by `max_idle`.
     pub closed_max_idle: u64,

@@ -5,12 +5,12 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::subscriptions::{ConnId, Job, Subscriptions, expiring};
+use super::subscriptions::{ConnId, Job, Subscriptions};
 use super::topic::{Family, Incoming, Request, Topic};
 use crate::address::Address;
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
 use crate::error::{Error, ErrorKind, Result};
-use crate::options::{Options, Protocol};
+use crate::options::Options;
 use crate::wait::{Cancel, Limits, lock, wait_on, worker};
 
 /// How often a cluster is asked for its primaries. A node that is removed goes on answering pings,
@@ -192,14 +192,14 @@ impl Supervisor {
 
     fn renew_login(&mut self, id: ConnId) {
         let Some(conn) = self.conns.values().find(|conn| conn.id == id) else { return };
-        let asked = Instant::now();
-        // Under RESP2 a connection that has subscribed takes no `AUTH`.
-        if conn.options.protocol == Protocol::Resp2 {
-            self.shared.change(|subscriptions| subscriptions.lose(id, expiring()));
-        } else if let Ok(credentials) = conn.options.present_credentials() {
-            let validity = credentials.validity(asked);
-            lock(&self.shared.subscriptions).log_in(id, credentials, validity);
-        }
+        let (shared, options) = (self.shared.clone(), conn.options.clone());
+        let wait = Limits::cancel(&shared.closing).start(Some(options.connect_timeout));
+        worker::start("login", &wait.clone(), move |_| {
+            if let Ok(login) = options.fetch_login(&wait) {
+                shared
+                    .change(|subscriptions| subscriptions.offer_login(id, login, options.protocol));
+            }
+        });
     }
 
     fn place(&mut self, topics: Vec<Topic>, after_failure: bool) {
@@ -240,8 +240,8 @@ impl Supervisor {
         if let Some(conn) = self.conns.get(node) {
             return Ok(conn.id);
         }
-        let conn = self.route.dial(node, &Limits::cancel(&self.shared.closing))?;
-        let (options, validity) = (conn.shared_options(), conn.validity());
+        let mut conn = self.route.dial(node, &Limits::cancel(&self.shared.closing))?;
+        let (options, login) = (conn.shared_options(), conn.login().clone());
         let (sender, receiver) = conn.split()?;
         let (id, hang_up, shared) = (self.next_id, Cancel::new(), self.shared.clone());
         self.next_id += 1;
@@ -251,7 +251,7 @@ impl Supervisor {
         // Under the lock, so that the connection is known before its reader can lose it.
         let mut subscriptions = lock(&self.shared.subscriptions);
         let reader = worker::spawn("listener", move || listen(&shared, id, receiver, &reading))?;
-        subscriptions.add_conn(id, hang_up, validity);
+        subscriptions.add_conn(id, hang_up, login);
         self.conns.insert(node.clone(), Connection { id, options, sender, limits, reader });
         Ok(id)
     }

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use crate::error::Result;
-use crate::wait::{SingleFlight, Wait, lock};
+use crate::wait::{PerProcess, SingleFlight, Wait, lock};
 
 /// The names that someone is looking up. No answer is kept.
-static LOOKUPS: Mutex<BTreeMap<String, Arc<SingleFlight<Vec<SocketAddr>>>>> =
-    Mutex::new(BTreeMap::new());
+static LOOKUPS: LazyLock<PerProcess<Mutex<Lookups>>> = LazyLock::new(PerProcess::default);
+
+type Lookups = BTreeMap<String, Arc<SingleFlight<Vec<SocketAddr>>>>;
 
 pub(super) fn resolve(host: &str, port: u16, wait: &Wait) -> Result<Vec<SocketAddr>> {
     if let Ok(ip) = host.parse::<IpAddr>() {
@@ -28,7 +29,7 @@ fn look_up(
     wait: &Wait,
     resolver: fn(&str) -> io::Result<Vec<SocketAddr>>,
 ) -> Result<Vec<SocketAddr>> {
-    let mut lookups = lock(&LOOKUPS);
+    let mut lookups = lock(LOOKUPS.get());
     lookups.retain(|_, lookup| Arc::strong_count(lookup) > 1 || lookup.is_under_way());
     let (lookup, host) = (lookups.entry(host.into()).or_default().clone(), host.to_owned());
     drop(lookups);

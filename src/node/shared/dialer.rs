@@ -10,7 +10,7 @@ use super::shared_conn::SharedConn;
 use crate::conn::Conn;
 use crate::error::{Error, Result};
 use crate::observe::{CloseReason, ConnectionEvent};
-use crate::options::Validity;
+use crate::options::{Due, Login};
 use crate::pool::{Pool, PoolStats};
 use crate::wait::{Cancel, Cooldown, Limits, SingleFlight, Wait, lock, worker};
 
@@ -32,8 +32,7 @@ pub(crate) struct Dialer {
 #[derive(Default)]
 struct State {
     conn: Option<Arc<SharedConn>>,
-    /// That of its login, if that was made with a token.
-    validity: Option<Validity>,
+    login: Option<Login>,
     /// Given and replaced when the connection is retired, so that a dial from before ends too.
     generation: Cancel,
     demotions: Arc<Cooldown>,
@@ -50,15 +49,18 @@ impl Dialer {
     pub fn present(&self) -> Option<Arc<SharedConn>> {
         let mut state = lock(&self.state);
         let conn = state.conn.clone().filter(|conn| !conn.is_retired())?;
-        let Some(validity) = &mut state.validity else { return Some(conn) };
-        let now = Instant::now();
-        let (has_ended, renews) = (now >= validity.ends, validity.take_turn(now));
+        let Some(login) = state.login.as_mut().filter(|login| login.expires()) else {
+            return Some(conn);
+        };
+        let due = login.take_due(Instant::now());
         drop(state);
-        if has_ended {
-            conn.retire();
-            return None;
-        } else if renews {
-            self.renew_login(conn.clone());
+        match due {
+            Due::Nothing => {}
+            Due::Renewal => self.renew_login(conn.clone()),
+            Due::Expiry => {
+                conn.retire();
+                return None;
+            }
         }
         Some(conn)
     }
@@ -69,10 +71,17 @@ impl Dialer {
     fn renew_login(&self, conn: Arc<SharedConn>) {
         let state = self.state.clone();
         let _ = worker::spawn("login", move || {
-            let Ok(validity) = log_in_again(&conn) else { return };
-            let mut state = lock(&state);
-            if state.conn.as_ref().is_some_and(|present| Arc::ptr_eq(present, &conn)) {
-                state.validity = validity;
+            let wait = Wait::at_most(Some(conn.options.connect_timeout));
+            let Ok(fetched) = conn.options.fetch_login(&wait) else { return };
+            let Some(login) = lock(&state).login.as_mut().and_then(|login| login.offer(fetched))
+            else {
+                return;
+            };
+            if log_in_again(&conn, &login).is_ok() {
+                let mut state = lock(&state);
+                if state.conn.as_ref().is_some_and(|present| Arc::ptr_eq(present, &conn)) {
+                    state.login = Some(login);
+                }
             }
         });
     }
@@ -152,8 +161,9 @@ fn dial(pool: &Pool, invite: Option<InvitePushes>, state: &Mutex<State>) -> Resu
         Some(invite) => invite(&connect, &limits).map(|(conn, sink)| (conn, Some(sink))),
         None => connect().map(|conn| (conn, None)),
     };
-    let dialed = opened
-        .and_then(|(conn, sink)| Ok((conn.validity(), SharedConn::new(conn, demotions, sink)?)));
+    let dialed = opened.and_then(|(mut conn, sink)| {
+        Ok((conn.login().clone(), SharedConn::new(conn, demotions, sink)?))
+    });
     if dialed.is_err() && has_connected.get() {
         // The pool has seen a dial that worked, so it won't hold the next one back.
         generation.wait_timeout(PAUSE_AFTER_REFUSAL);
@@ -161,8 +171,8 @@ fn dial(pool: &Pool, invite: Option<InvitePushes>, state: &Mutex<State>) -> Resu
     let mut state = lock(state);
     if !generation.is_cancelled() {
         state.last_failure = dialed.as_ref().err().cloned();
-        let (validity, conn) = dialed?;
-        (state.validity, state.conn) = (validity, Some(Arc::new(conn)));
+        let (login, conn) = dialed?;
+        (state.login, state.conn) = (Some(login), Some(Arc::new(conn)));
     }
     Ok(())
 }

@@ -1,21 +1,18 @@
 //! Logging in again on a shared connection, before its token expires.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::mailbox::Exchange;
 use super::shared_conn::SharedConn;
 use crate::catalog::Request;
 use crate::codec::RawReplies;
 use crate::error::{Error, Result};
-use crate::options::Validity;
+use crate::options::Login;
 use crate::wait::Wait;
 
-/// Returns how long the new login lasts. After a refusal the old one still holds.
-pub(super) fn log_in_again(conn: &Arc<SharedConn>) -> Result<Option<Validity>> {
-    let asked = Instant::now();
-    let credentials = conn.options.present_credentials()?;
-    let words = credentials.words();
+/// After a refusal the old login still holds.
+pub(super) fn log_in_again(conn: &Arc<SharedConn>, login: &Login) -> Result<()> {
+    let words = login.credentials.auth_words();
     let mut exchange =
         Exchange::new(|buffer| Request::new("AUTH", &words)?.append_to(buffer).map(|()| 1))?;
     // Redis 8.8 does not answer a failed login while it has other replies to send, and every
@@ -28,6 +25,6 @@ pub(super) fn log_in_again(conn: &Arc<SharedConn>) -> Result<Option<Validity>> {
     exchange.swap_replies(&mut replies);
     match replies.frame.error(replies.frame.latest()) {
         Some(refusal) => Err(Error::from(refusal)),
-        None => Ok(credentials.validity(asked)),
+        None => Ok(()),
     }
 }

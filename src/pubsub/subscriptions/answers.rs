@@ -68,8 +68,8 @@ impl Subscriptions {
         match (request, answer.map_err(|refusal| refusal.during(name))) {
             // After a refusal the old login still holds, and there is another try before it ends.
             (Request::Ping, _) | (Request::LogIn(..), Err(_)) => {}
-            (Request::LogIn(_, validity), Ok(())) => {
-                self.conns.entry(id).and_modify(|conn| conn.validity = validity);
+            (Request::LogIn(login), Ok(())) => {
+                self.conns.entry(id).and_modify(|conn| conn.login = *login);
             }
             (Request::Unsubscribe(_), answer) => {
                 let _ = outcome.set(Ok(()));

@@ -2,6 +2,7 @@
 
 use super::{ConnId, Outcome, Subscriptions};
 use crate::error::{Error, ErrorKind};
+use crate::options::Due;
 use crate::pubsub::topic::{Request, Topic};
 use std::mem;
 use std::time::{Duration, Instant};
@@ -23,14 +24,16 @@ impl Subscriptions {
         let patience = self.ping_interval.saturating_mul(2).min(self.timeout);
         let mut rest = Duration::MAX;
         for (&id, conn) in &mut self.conns {
-            if let Some(validity) = &mut conn.validity {
-                if now >= validity.ends {
+            match conn.login.take_due(now) {
+                Due::Nothing => {}
+                Due::Renewal => return Job::RenewLogin(id),
+                Due::Expiry => {
                     self.lose(id, expiring());
                     return Job::Rest(Duration::ZERO);
-                } else if validity.take_turn(now) {
-                    return Job::RenewLogin(id);
                 }
-                rest = rest.min(validity.renew_at.min(validity.ends) - now);
+            }
+            if let Some(due) = conn.login.next_due() {
+                rest = rest.min(due.saturating_duration_since(now));
             }
             let quiet = now.saturating_duration_since(conn.quiet_since);
             if conn.awaited.is_empty() && quiet >= self.ping_interval {
@@ -61,6 +64,6 @@ impl Subscriptions {
     }
 }
 
-pub(in crate::pubsub) fn expiring() -> Error {
+pub(super) fn expiring() -> Error {
     Error::new(ErrorKind::Closed, "the connection's token is about to expire")
 }

@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use super::event::{Event, Inbox};
 use super::topic::{Request, Topic};
 use crate::error::{Error, Result};
-use crate::options::{Credentials, Validity};
+use crate::options::{Login, Protocol};
 use crate::wait::{Backoff, Cancel};
 
-pub(super) use jobs::{Job, expiring};
+pub(super) use jobs::Job;
+use jobs::expiring;
 
 const BACKOFF: Backoff = Backoff::millis(50, 2000);
 
@@ -48,8 +49,7 @@ struct Connection {
     unsent: usize,
     quiet_since: Instant,
     hang_up: Cancel,
-    /// That of its login, if that was made with a token.
-    validity: Option<Validity>,
+    login: Login,
 }
 
 pub(super) struct Subscriptions {
@@ -130,7 +130,7 @@ impl Subscriptions {
         }
     }
 
-    pub fn add_conn(&mut self, id: ConnId, hang_up: Cancel, validity: Option<Validity>) {
+    pub fn add_conn(&mut self, id: ConnId, hang_up: Cancel, login: Login) {
         self.conns.insert(
             id,
             Connection {
@@ -138,14 +138,19 @@ impl Subscriptions {
                 unsent: 0,
                 quiet_since: Instant::now(),
                 hang_up,
-                validity,
+                login,
             },
         );
     }
 
-    pub fn log_in(&mut self, id: ConnId, credentials: Credentials, validity: Option<Validity>) {
-        if let Some(conn) = self.conns.get_mut(&id) {
-            conn.ask(Request::LogIn(credentials, validity), Outcome::default());
+    /// Renews a connection's login with what the callback has returned, if that is a new token.
+    pub fn offer_login(&mut self, id: ConnId, fetched: Login, protocol: Protocol) {
+        let Some(conn) = self.conns.get_mut(&id) else { return };
+        match (conn.login.offer(fetched), protocol) {
+            (None, _) => {}
+            // Under RESP2 a connection that has subscribed takes no `AUTH`.
+            (Some(_), Protocol::Resp2) => self.lose(id, expiring()),
+            (Some(login), _) => conn.ask(Request::LogIn(login.into()), Outcome::default()),
         }
     }
 

@@ -32,7 +32,7 @@ impl World {
             Job::Write(_, requests) => server.unanswered.extend(requests),
             Job::Place(topics, _) => {
                 if can_dial && !subscriptions.has_conn(server.id) {
-                    subscriptions.add_conn(server.id, Cancel::new(), None);
+                    subscriptions.add_conn(server.id, Cancel::new(), Login::NONE);
                 }
                 let conn = subscriptions.has_conn(server.id).then_some(server.id);
                 topics.into_iter().for_each(|topic| subscriptions.place(topic, &[conn]));
@@ -104,7 +104,7 @@ fn the_server_ends_up_with_what_is_wanted_and_every_gap_is_marked() {
 fn an_ordinary_message_from_several_nodes_never_arrives_twice() {
     let (mut subscriptions, topic) =
         (Subscriptions::new(None), Topic { family: Family::Pattern, name: "*".into() });
-    (0..3).for_each(|id| subscriptions.add_conn(id, Cancel::new(), None));
+    (0..3).for_each(|id| subscriptions.add_conn(id, Cancel::new(), Login::NONE));
     subscriptions.subscribe(topic.clone());
     subscriptions.place(topic.clone(), &[Some(0), Some(1), Some(2)]);
     let copies = |subscriptions: &mut Subscriptions| {
