@@ -67,7 +67,11 @@ impl AddressMap {
     }
 
     pub fn apply(&self, host: &str, port: u16) -> Address {
-        self.0.iter().fold(Address::tcp(host, port), |announced, map| map(announced))
+        let announced = Address::tcp(host, port);
+        match &self.0 {
+            Some(map) => map(announced),
+            None => announced,
+        }
     }
 }
 

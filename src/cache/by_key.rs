@@ -30,17 +30,18 @@ pub(super) fn split(batch: &Batch) -> Result<Cow<'_, Batch>> {
 }
 
 /// Adds a reply for each command of `batch` to `frame`, from those to what it was split into, and
-/// returns where each starts.
+/// tells `found` where each starts.
 pub(super) fn join(
     batch: &Batch,
     mut answers: &[Answer],
     max_reply_bytes: usize,
     frame: &mut Frame,
-) -> Result<Vec<usize>> {
-    let (mut parser, mut roots) = (Parser::new(max_reply_bytes), Vec::with_capacity(batch.len()));
+    mut found: impl FnMut(usize),
+) -> Result<()> {
+    let mut parser = Parser::new(max_reply_bytes);
     for index in 0..batch.len() {
-        let (keys, own);
-        keys = split_into(batch, index);
+        let keys = split_into(batch, index);
+        let own;
         (own, answers) = answers.split_at(keys.unwrap_or(1));
         let mut feed = |bytes: &[u8]| parser.feed(bytes, frame, Pushes::Skip).map(drop);
         let replies = own.iter().map(Answer::reply);
@@ -53,9 +54,9 @@ pub(super) fn join(
                 .chain(elements)
                 .try_for_each(feed)?,
         }
-        roots.push(frame.latest());
+        found(frame.latest());
     }
-    Ok(roots)
+    Ok(())
 }
 
 /// `MGET` has nil for such a key.

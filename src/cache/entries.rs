@@ -23,15 +23,69 @@ const STEPS: usize = 64;
 /// The hash of an encoded command.
 pub(super) type Id = u64;
 
-pub(super) struct Entries {
+/// The entries are spread over tables of at most this many bytes. A table rehashes under the store's
+/// lock as it grows, and this bounds how long that takes.
+const LARGEST_TABLE: usize = 64 << 20;
+const MOST_TABLES: usize = 1024;
+
+pub(super) struct Entries(Vec<Table>);
+
+impl Entries {
+    pub fn new(limit: usize) -> Self {
+        let count = limit.div_ceil(LARGEST_TABLE).clamp(1, MOST_TABLES);
+        Self((0..count).map(|_| Table::new(limit / count)).collect())
+    }
+
+    #[inline]
+    fn place(&self, id: Id) -> usize {
+        (((id >> 32) * self.0.len() as u64) >> 32) as usize
+    }
+
+    /// Counts as a use.
+    #[inline]
+    pub fn get(&self, id: Id) -> Option<&Entry> {
+        self.0[self.place(id)].table.get(&id)
+    }
+
+    pub fn peek(&self, id: Id) -> Option<&Entry> {
+        self.0[self.place(id)].table.peek(&id)
+    }
+
+    /// Returns the entries that had to go, which may include this one.
+    pub fn insert(&mut self, id: Id, entry: Entry) -> Vec<(Id, Entry)> {
+        let place = self.place(id);
+        self.0[place].insert(id, entry)
+    }
+
+    pub fn remove(&mut self, id: Id) -> Option<Entry> {
+        let place = self.place(id);
+        self.0[place].table.remove(&id).map(|(_, entry)| entry)
+    }
+
+    /// Frees the tables too.
+    pub fn clear(&mut self) {
+        self.0.iter_mut().for_each(|table| *table = Table::new(table.limit));
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|table| table.table.len()).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(Table::bytes).sum()
+    }
+}
+
+struct Table {
     table: unsync::Cache<Id, Entry, Weight, DefaultHashBuilder, Evicted>,
     evicted: Evicted,
     limit: usize,
 }
 
-impl Entries {
-    pub fn new(limit: usize) -> Self {
-        let (evicted, remembered) = (Evicted::default(), limit / BYTES_PER_EVICTED);
+impl Table {
+    fn new(limit: usize) -> Self {
+        let evicted = Evicted::default();
+        let remembered = limit / BYTES_PER_EVICTED;
         let options = OptionsBuilder::new()
             .estimated_items_capacity(remembered)
             .ghost_allocation(1.0)
@@ -49,14 +103,7 @@ impl Entries {
         Self { table, evicted, limit }
     }
 
-    /// Counts as a use.
-    #[inline]
-    pub fn get(&self, id: Id) -> Option<&Entry> {
-        self.table.get(&id)
-    }
-
-    /// Returns those that had to go, which may include this one.
-    pub fn insert(&mut self, id: Id, entry: Entry) -> Vec<(Id, Entry)> {
+    fn insert(&mut self, id: Id, entry: Entry) -> Vec<(Id, Entry)> {
         self.table.insert(id, entry);
         let own_bytes = self.table.memory_used().total().next_multiple_of(self.limit / STEPS + 1);
         let room = self.limit.saturating_sub(own_bytes).max(1) as u64;
@@ -66,25 +113,8 @@ impl Entries {
         mem::take(&mut lock(&self.evicted.0))
     }
 
-    pub fn remove(&mut self, id: Id) -> Option<Entry> {
-        self.table.remove(&id).map(|(_, entry)| entry)
-    }
-
-    /// Frees the table too.
-    pub fn clear(&mut self) {
-        *self = Self::new(self.limit);
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (Id, &Entry)> {
-        self.table.iter().map(|(id, entry)| (*id, entry))
-    }
-
-    pub fn len(&self) -> usize {
-        self.table.len()
-    }
-
-    pub fn bytes(&self) -> usize {
-        match self.len() {
+    fn bytes(&self) -> usize {
+        match self.table.len() {
             0 => 0,
             _ => (self.table.weight() as usize + self.table.memory_used().total()).min(self.limit),
         }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::lease::{Lease, Moment};
 use crate::catalog::{Batch, Keys};
-use crate::codec::{Frame, Shape, Words};
+use crate::codec::{BufferUsage, Frame, Shape, Spare, Words, reusable};
 use crate::error::Result;
+use crate::topology::cluster::slot_of;
 
 /// The longest encoded command whose reply is kept.
 pub(super) const LONGEST_COMMAND: usize = u16::MAX as usize;
@@ -27,6 +28,17 @@ impl<'a> Read<'a> {
         self.keys.for_each(Words::new(self.command), visit);
     }
 
+    /// The slot of its keys, if they have just one.
+    pub fn slot(self) -> Option<u16> {
+        let mut first = None;
+        let mut is_mixed = false;
+        self.each_key(|key| {
+            let slot = slot_of(key);
+            is_mixed |= *first.get_or_insert(slot) != slot;
+        });
+        first.filter(|_| !is_mixed)
+    }
+
     pub fn key_count(self) -> usize {
         let mut count = 0;
         self.each_key(|_| count += 1);
@@ -42,13 +54,23 @@ pub(super) struct Answer {
     keys: Keys,
 }
 
+/// Where an answer is put together, as its length is only known afterwards.
+#[derive(Default)]
+struct Draft(Vec<u8>);
+
+reusable!(Draft, |draft: &mut Draft| BufferUsage::keeping_little().clear(&mut draft.0));
+
 impl Answer {
     /// `read` must be no longer than [`LONGEST_COMMAND`].
     pub fn new(read: Read<'_>, frame: &Frame, root: usize, shape: Shape) -> Result<Self> {
-        let mut bytes = Vec::with_capacity(read.command.len() + 64);
-        bytes.extend_from_slice(read.command);
-        frame.encode(root, shape, &mut bytes)?;
-        Ok(Self { bytes: bytes.into(), command_len: read.command.len() as u16, keys: read.keys })
+        let mut draft = Spare::<Draft>::take();
+        draft.0.extend_from_slice(read.command);
+        frame.encode(root, shape, &mut draft.0)?;
+        Ok(Self {
+            bytes: draft.0[..].into(),
+            command_len: read.command.len() as u16,
+            keys: read.keys,
+        })
     }
 
     /// A reply that is only passed on, and so needs no command.
@@ -66,7 +88,7 @@ impl Answer {
         &self.bytes[self.command_len.into()..]
     }
 
-    /// With the two counts of the `Arc`.
+    /// The size of its allocation, with the two counts of the `Arc`.
     pub fn heap_bytes(&self) -> usize {
         self.bytes.len().next_multiple_of(8) + 16
     }
@@ -76,7 +98,7 @@ impl Answer {
 pub(super) struct Entry {
     pub answer: Answer,
     pub expires: Moment,
-    /// That of the connection that it came over.
+    /// The lease of the connection that the reply came over.
     pub lease: Arc<Lease>,
 }
 

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::core::Core;
+use super::LocalCache;
 use super::entry::{Answer, Entry, Read};
 use super::flight::Flight;
 use super::lease::Moment;
+use super::store::Store;
 use super::tracking::Tracking;
 use crate::catalog::{Batch, Caching};
-use crate::codec::{Frame, Large, RawReplies, Shape, write_command};
+use crate::codec::{Frame, Large, RawReplies, Shape, Spare, write_command};
 use crate::error::{Error, Result};
+use crate::node::Node;
 use crate::node::shared::{Exchange, Submitted};
 use crate::options::Protocol;
 use crate::wait::Wait;
@@ -20,21 +22,37 @@ const LONGEST_ABSENCE_IN_CLUSTER: Duration = Duration::from_secs(2);
 
 /// Dropping it ends its flight, so that those who wait for that can go on.
 pub(super) struct Fetch<'a> {
-    core: &'a Core,
+    cache: &'a LocalCache,
     batch: &'a Batch,
+    pub node: Arc<Node>,
     pub conn: Tracking,
     pub flight: Arc<Flight>,
     /// The commands of the batch that it reads, by their places in the flight.
     pub indexes: Vec<usize>,
-    /// In this order, so that the call has left the connection before its bytes are dropped.
-    sent: Option<Result<(Submitted, Exchange)>>,
+    sent: Option<Result<Submitted>>,
     entries: Vec<Option<Entry>>,
 }
 
 impl<'a> Fetch<'a> {
-    pub fn new(core: &'a Core, batch: &'a Batch, conn: Tracking) -> Self {
-        let flight = Arc::new(Flight::new(conn.lease().clone()));
-        Self { core, batch, conn, flight, indexes: Vec::new(), sent: None, entries: Vec::new() }
+    /// `first` is the index of its first read.
+    pub fn new(
+        cache: &'a LocalCache,
+        batch: &'a Batch,
+        node: Arc<Node>,
+        conn: Tracking,
+        first: usize,
+    ) -> Self {
+        let flight = Arc::new(Flight::new(conn.lease()));
+        Self {
+            cache,
+            batch,
+            node,
+            conn,
+            flight,
+            indexes: vec![first],
+            sent: None,
+            entries: Vec::new(),
+        }
     }
 
     /// Each key's `PTTL` goes before its read. The other way round, a key could expire between the
@@ -52,13 +70,13 @@ impl<'a> Fetch<'a> {
             commands.map(|count| count + self.indexes.len())
         };
         self.sent = Some(Exchange::new(encode).and_then(|mut exchange| {
-            exchange.has_reply = Some(self.flight.has_reply.clone());
-            Ok((self.conn.0.clone().submit(&exchange, wait)?, exchange))
+            exchange.watcher = Some(self.flight.clone());
+            self.conn.0.clone().submit(exchange, wait)
         }));
     }
 
     pub fn has_outcome(&self) -> bool {
-        !matches!(&self.sent, Some(Ok((call, _))) if !call.has_outcome())
+        !matches!(&self.sent, Some(Ok(call)) if !call.has_outcome())
     }
 
     /// Waits for the replies. A read that belongs elsewhere, or is refused for now, gets no answer.
@@ -71,10 +89,10 @@ impl<'a> Fetch<'a> {
     }
 
     fn take_replies(&mut self, wait: &Wait, answers: &mut [Option<Answer>]) -> Result<()> {
-        let Some((mut call, exchange)) = self.sent.take().transpose()? else { return Ok(()) };
+        let Some(mut call) = self.sent.take().transpose()? else { return Ok(()) };
         call.finish(wait)?;
-        let mut replies = RawReplies::default();
-        exchange.swap_replies(&mut replies);
+        let mut replies = Spare::<RawReplies>::take();
+        call.exchange.swap_replies(&mut replies);
         let mut rest = &replies.roots[..];
         for &index in &self.indexes {
             let own;
@@ -99,7 +117,7 @@ impl<'a> Fetch<'a> {
             Some(_) => Moment::PAST,
             None => self.flight.began.plus(self.life(frame, ttls)?),
         };
-        let shape = match (self.core.options.protocol, self.batch.commands()[index].spec.caching) {
+        let shape = match (self.cache.options.protocol, self.batch.commands()[index].spec.caching) {
             (Protocol::Resp3, _) => Shape::AsItIs,
             (_, Caching::KeptWithScores) => Shape::Resp2Flat,
             _ => Shape::Resp2,
@@ -110,13 +128,13 @@ impl<'a> Fetch<'a> {
 
     /// How long a reply holds, by the replies to `PTTL` for its keys.
     fn life(&self, frame: &Frame, ttls: &[usize]) -> Result<Duration> {
-        ttls.iter().try_fold(self.core.max_age, |life, &root| {
+        ttls.iter().try_fold(self.cache.settings.max_age, |life, &root| {
             let ttl: i64 =
                 frame.view(root).to().map_err(|error| error.within("a cache needs PTTL"))?;
             Ok(life.min(match ttl {
                 // The server counts in whole milliseconds.
                 0.. => Duration::from_millis(ttl.unsigned_abs().saturating_sub(1)),
-                -2 if self.core.trackers.source.is_cluster() => LONGEST_ABSENCE_IN_CLUSTER,
+                -2 if self.cache.topology.is_cluster() => LONGEST_ABSENCE_IN_CLUSTER,
                 _ => Duration::MAX,
             }))
         })
@@ -125,15 +143,11 @@ impl<'a> Fetch<'a> {
 
 impl Drop for Fetch<'_> {
     fn drop(&mut self) {
-        if self.indexes.is_empty() {
-            return;
-        }
-        let mut state = self.core.store().write();
-        for (place, &index) in self.indexes.iter().enumerate() {
+        let reads = self.indexes.iter().enumerate();
+        self.cache.store.in_steps(Store::write, reads, |contents, (place, &index)| {
             let entry = self.entries.get(place).and_then(Option::as_ref);
-            state.settle(Read::of(self.batch, index).command, &self.flight, place, entry);
-        }
-        drop(state);
+            contents.settle(Read::of(self.batch, index).command, &self.flight, place, entry);
+        });
         self.flight.end(std::mem::take(&mut self.entries));
     }
 }

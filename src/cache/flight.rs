@@ -1,25 +1,30 @@
 //! Reads that one thread has on their way to a server, and that others can wait for.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::entry::{Answer, Entry};
 use super::lease::{Lease, Moment};
 use crate::error::Result;
+use crate::node::shared::ReplyWatcher;
 use crate::wait::{Latch, Wait};
 
 pub(super) struct Flight {
     pub lease: Arc<Lease>,
     /// No later than its reads were sent.
     pub began: Moment,
-    /// Until it is set, a push is about a write that the reads will see.
-    pub has_reply: Arc<AtomicBool>,
+    has_reply: AtomicBool,
     entries: Latch<Vec<Option<Entry>>>,
 }
 
 impl Flight {
     pub fn new(lease: Arc<Lease>) -> Self {
-        Self { lease, began: Moment::now(), has_reply: Arc::default(), entries: Latch::default() }
+        Self { lease, began: Moment::now(), has_reply: false.into(), entries: Latch::default() }
+    }
+
+    /// Until the replies begin, a push is about a write that the reads will see.
+    pub fn has_reply(&self) -> bool {
+        self.has_reply.load(Ordering::Acquire)
     }
 
     /// `entries` has `None` for a read that has failed, and stops short of those that were given
@@ -39,6 +44,12 @@ impl Flight {
             Some(None) => Outcome::Failed,
             _ => Outcome::OfNoUse,
         })
+    }
+}
+
+impl ReplyWatcher for Flight {
+    fn note_reply(&self) {
+        self.has_reply.store(true, Ordering::Release);
     }
 }
 

@@ -2,21 +2,24 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::mem;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::contents::Writer;
 use super::lease::{Lease, Moment};
 use super::store::Store;
 use crate::codec::{FromReply, Large, RawReplies, Reply, Value, write_command};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::node::shared::{Exchange, PushSink, SharedConn, Submitted};
-use crate::wait::{Limits, Wait};
+use crate::wait::{Limits, Silence, Wait, lock};
 
 /// Passes a connection's pushes on to the store.
 pub(super) struct Invalidator {
     store: Arc<Store>,
-    lease: Arc<Lease>,
+    /// The lease of the entries that come from now on. A flush replaces it.
+    lease: Mutex<Arc<Lease>>,
     pub is_on_replica: bool,
     is_in_cluster: bool,
 }
@@ -51,8 +54,31 @@ impl Invalidator {
             })?;
         Ok((
             conn,
-            Self { store, lease: Arc::new(Lease::new(max_silence)), is_on_replica, is_in_cluster },
+            Self {
+                store,
+                lease: Mutex::new(Arc::new(Lease::new(max_silence))),
+                is_on_replica,
+                is_in_cluster,
+            },
         ))
+    }
+
+    fn lease(&self) -> Arc<Lease> {
+        lock(&self.lease).clone()
+    }
+
+    /// Drops every entry that has come over the connection. With `is_final`, none is kept any more.
+    fn flush(&self, is_final: bool) {
+        let mut lease = lock(&self.lease);
+        let next = Arc::new(Lease::new(lease.length));
+        if is_final || lease.has_ended() {
+            next.end();
+        }
+        // Before the next lease can be seen, so that no old entry is served after a new one.
+        lease.end();
+        let ended = mem::replace(&mut *lease, next);
+        drop(lease);
+        self.store.sweep(ended);
     }
 }
 
@@ -83,22 +109,20 @@ impl PushSink for Invalidator {
         match &parts[..] {
             [Value::Bulk(kind), ..] if kind != b"invalidate" => {}
             [_, Value::Array(keys)] => {
-                let mut state = self.store.write();
                 for key in keys {
                     match key {
-                        Value::Bulk(key) => state.invalidate(key),
-                        _ => state.flush(&self.lease),
+                        Value::Bulk(key) => self.store.drop_dependents(key, Writer::Server),
+                        _ => self.flush(false),
                     }
                 }
             }
             // A database has been flushed.
-            _ => self.store.write().flush(&self.lease),
+            _ => self.flush(false),
         }
     }
 
     fn lost(&self) {
-        self.lease.end();
-        self.store.write().flush(&self.lease);
+        self.flush(true);
     }
 }
 
@@ -112,8 +136,8 @@ impl Tracking {
         sink.expect("a cache dials its connections with this sink")
     }
 
-    pub fn lease(&self) -> &Arc<Lease> {
-        &self.invalidator().lease
+    pub fn lease(&self) -> Arc<Lease> {
+        self.invalidator().lease()
     }
 
     /// Asks for an answer that renews the lease. `HELLO` also tells the server's role, which
@@ -128,10 +152,10 @@ impl Tracking {
         })?;
         let sent = Instant::now();
         Ok(Ping {
-            call: self.0.clone().submit(&exchange, wait)?,
-            exchange,
+            call: self.0.clone().submit(exchange, wait)?,
             sent,
-            heard: (self.0.reads(), sent),
+            reads: self.0.reads(),
+            silence: Silence::since(sent),
             conn: self,
         })
     }
@@ -139,12 +163,11 @@ impl Tracking {
 
 /// A ping that is on its way.
 pub(super) struct Ping {
-    /// Before the exchange, so that the call has left the connection when its bytes are dropped.
     call: Submitted,
-    exchange: Exchange,
     sent: Instant,
-    /// The connection's count of reads, and since when it has been seen at that.
-    heard: (u64, Instant),
+    /// The connection's count of reads, which has not risen during `silence`.
+    reads: u64,
+    silence: Silence,
     pub conn: Tracking,
 }
 
@@ -153,10 +176,10 @@ impl Ping {
     /// behind a long reply.
     pub fn is_due(&mut self, patience: Duration) -> bool {
         let reads = self.conn.0.reads();
-        if reads != self.heard.0 {
-            self.heard = (reads, Instant::now());
+        if mem::replace(&mut self.reads, reads) != reads {
+            self.silence = Silence::begin();
         }
-        self.call.has_outcome() || self.heard.1.elapsed() >= patience
+        self.call.has_outcome() || self.silence.has_lasted(patience)
     }
 
     /// Renews the lease, or else drops the entries. Either way, nothing that was out of date
@@ -164,8 +187,9 @@ impl Ping {
     pub fn finish(mut self, wait: &Wait) -> Result<()> {
         let give_up = |why| self.conn.0.cut_off(Error::new(ErrorKind::Unavailable, why));
         self.call.finish(wait).inspect_err(|_| give_up("the server is silent"))?;
-        let (mut replies, invalidator) = (RawReplies::default(), self.conn.invalidator());
-        self.exchange.swap_replies(&mut replies);
+        let invalidator = self.conn.invalidator();
+        let mut replies = RawReplies::default();
+        self.call.exchange.swap_replies(&mut replies);
         // A node that is cut off from the others still calls itself primary, and may have been
         // replaced.
         let is_cut_off = |info: &str| info.contains("cluster_state:fail");
@@ -174,9 +198,9 @@ impl Ping {
                 give_up("the server has changed its role");
             }
             _ if replies.frame.view(replies.frame.latest()).as_str().is_ok_and(is_cut_off) => {
-                invalidator.store.write().flush(&invalidator.lease);
+                invalidator.flush(false);
             }
-            _ => invalidator.lease.renew(Moment::of(self.sent)),
+            _ => invalidator.lease().renew(Moment::of(self.sent)),
         }
         Ok(())
     }

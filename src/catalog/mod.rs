@@ -3,6 +3,7 @@
 
 mod batch;
 mod block_time;
+mod origin;
 mod request;
 mod spec;
 mod table;
@@ -13,13 +14,23 @@ use std::time::Duration;
 
 pub(crate) use batch::{ASKING, Batch, EXEC, MULTI};
 pub(crate) use block_time::SHORTEST_BLOCK_MILLIS;
-pub(crate) use request::{Output, Request};
+pub(crate) use origin::Origin;
+pub(crate) use request::Request;
 #[cfg(feature = "cache")]
 pub(crate) use spec::Caching;
 pub(crate) use spec::{Effect, Keys, Merge, Spec, Spread};
 
 use crate::codec::Words;
 use crate::error::{Error, Result};
+
+/// Builds what is otherwise built on first use. If a worker were in the middle of that at a fork, the
+/// child would wait for it for ever.
+pub(crate) fn build_tables() {
+    table::build();
+    for batch in [&MULTI, &EXEC, &ASKING] {
+        std::sync::LazyLock::force(batch);
+    }
+}
 
 /// What matters about one command once it has been encoded.
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::io::Write;
 use std::ptr;
 
-use super::{Batch, Command};
+use super::{Batch, Command, Origin};
 use crate::codec::{Args, Large, Spare, write_command_streaming};
 use crate::error::{Error, Result};
 
@@ -19,9 +19,11 @@ pub(crate) struct Request<'a> {
     /// Takes a string reply piece by piece, and an empty string then stands in for it.
     output: Option<Output<'a>>,
     has_output: Cell<bool>,
+    /// For a page of an iterator, the server that its cursor is from.
+    pub origin: Option<&'a Origin>,
 }
 
-pub(crate) type Output<'a> = &'a dyn Fn(&[u8]) -> Result<()>;
+type Output<'a> = &'a dyn Fn(&[u8]) -> Result<()>;
 
 impl<'a> Request<'a> {
     #[inline]
@@ -37,13 +39,13 @@ impl<'a> Request<'a> {
             lacks_large,
             output: None,
             has_output: false.into(),
+            origin: None,
         })
     }
 
     #[inline]
-    pub fn with_output(mut self, output: Option<Output<'a>>) -> Self {
-        self.output = output;
-        self
+    pub fn set_output(&mut self, output: Output<'a>) {
+        self.output = Some(output);
     }
 
     /// Whether its reply goes to an output, which needs a connection of the caller's own.
@@ -83,14 +85,12 @@ impl<'a> Request<'a> {
     }
 
     #[inline]
-    #[cfg(feature = "cache")]
     pub fn has_large(&self) -> bool {
         self.lacks_large
     }
 
     /// The command as a batch of one, with an empty argument instead of each large one.
     #[inline]
-    #[cfg(feature = "cache")]
     pub fn without_large(&self) -> &Batch {
         &self.encoded
     }

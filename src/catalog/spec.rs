@@ -20,6 +20,8 @@ pub(crate) struct Spec {
     pub is_script: bool,
     /// It stops a script, so a busy server takes it, and it must not wait behind that script.
     pub stops_script: bool,
+    /// It gives or takes a cursor, which only means something to the server that made it.
+    pub has_cursor: bool,
     pub keys: Keys,
     pub spread: Spread,
     #[cfg_attr(not(feature = "cache"), allow(dead_code))]
@@ -56,6 +58,15 @@ impl Spec {
                 "this would change a shared connection: use `Options` or `on_connect`",
             )),
         }
+    }
+
+    /// Whether a replica can answer it. A key's idle time and a channel's subscribers only count on
+    /// the primary, and the next page of a cursor could go to another replica.
+    pub fn suits_a_replica(&self) -> bool {
+        self.read_only
+            && self.keys != Keys::None
+            && !self.has_cursor
+            && !matches!(self.name, "TOUCH" | "PUBSUB SHARDNUMSUB")
     }
 
     /// Whether the row says everything, whatever the arguments are.

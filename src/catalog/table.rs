@@ -16,6 +16,7 @@ const WRITE: Spec = Spec {
     secret: false,
     is_script: false,
     stops_script: false,
+    has_cursor: false,
     keys: Keys::None,
     spread: Spread::No,
     caching: Caching::No,
@@ -77,8 +78,9 @@ const ROWS: &[(Spec, &str)] = &[
     (READ.caching(Caching::KeptWithScores).keys(ONE),
         "ZRANGE, ZRANGEBYSCORE, ZREVRANGE, ZREVRANGEBYSCORE"),
     (READ.keys(ONE),
-        "DUMP, TTL, PTTL, SORT_RO, CLUSTERSCAN, HRANDFIELD, HSCAN, HTTL, HPTTL, SRANDMEMBER, SSCAN, \
-         ZRANDMEMBER, ZSCAN, XPENDING, ARINFO, VINFO, VLINKS, VRANDMEMBER, VSIM"),
+        "DUMP, TTL, PTTL, SORT_RO, HRANDFIELD, HTTL, HPTTL, SRANDMEMBER, ZRANDMEMBER, XPENDING, ARINFO, \
+         VINFO, VLINKS, VRANDMEMBER, VSIM"),
+    (READ.cursor().keys(ONE), "HSCAN, SSCAN, ZSCAN, CLUSTERSCAN"),
     (CACHED.keys(TWO), "LCS"),
     (READ.keys(SECOND),
         "OBJECT ENCODING, OBJECT FREQ, OBJECT IDLETIME, OBJECT REFCOUNT, MEMORY USAGE, \
@@ -93,7 +95,7 @@ const ROWS: &[(Spec, &str)] = &[
     (READ.spread(Spread::EveryPrimary(Merge::Concatenate)), "KEYS"),
     (READ.spread(Spread::EveryPrimary(Merge::Sum)), "DBSIZE"),
     (READ.spread(Spread::EveryPrimary(Merge::AnySuccess)), "RANDOMKEY"),
-    (READ.spread(Spread::Scan), "SCAN"),
+    (READ.cursor().spread(Spread::Scan), "SCAN"),
 
     // Writing data
     (WRITE.keys(ONE),
@@ -153,11 +155,12 @@ const ROWS: &[(Spec, &str)] = &[
     (WRITE, "FT.DICTADD, FT.DICTDEL"),
     // An index counts as a key, so that a cursor is read on the node that gave it.
     (READ.keys(ONE),
-        "FT.SEARCH, FT.AGGREGATE, FT.HYBRID, FT.PROFILE, FT.INFO, FT.EXPLAIN, FT.EXPLAINCLI, \
+        "FT.SEARCH, FT.HYBRID, FT.PROFILE, FT.INFO, FT.EXPLAIN, FT.EXPLAINCLI, \
          FT.SPELLCHECK, FT.SYNDUMP, FT.TAGVALS"),
     (WRITE.keys(ONE), "FT.CREATE, FT.ALTER, FT.DROPINDEX, FT.SYNUPDATE, FT.ALIASADD, FT.ALIASUPDATE, FT.ALIASDEL"),
+    (READ.cursor().keys(ONE), "FT.AGGREGATE"),
     // Reading a cursor moves it on.
-    (WRITE.keys(SECOND), "FT.CURSOR"),
+    (WRITE.cursor().keys(SECOND), "FT.CURSOR"),
 
     // Scripts
     (WRITE.script(), "EVAL, EVALSHA, FCALL"),
@@ -214,6 +217,10 @@ impl Spec {
         Self { stops_script: true, ..self }
     }
 
+    const fn cursor(self) -> Self {
+        Self { has_cursor: true, ..self }
+    }
+
     const fn secret(self) -> Self {
         Self { secret: true, ..self }
     }
@@ -253,6 +260,11 @@ static TABLE: LazyLock<Vec<Option<Box<Entry>>>> = LazyLock::new(|| {
     }
     table
 });
+
+/// Builds the table now, if it has not been built.
+pub(super) fn build() {
+    LazyLock::force(&TABLE);
+}
 
 #[inline]
 fn first_place(name: &[u8], subcommand: Option<&[u8]>) -> usize {

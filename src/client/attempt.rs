@@ -32,6 +32,20 @@ impl Attempt {
         work(&mut Recorder { client: &mut conn, attempt: self })
     }
 
+    /// Records what `run` does, which runs `pipeline`.
+    pub fn run_pipeline(
+        &mut self,
+        pipeline: &Pipeline,
+        run: impl FnOnce() -> Result<Replies>,
+    ) -> Result<Replies> {
+        self.latest = None;
+        let has_writes = pipeline.batch()?.commands().iter().any(|command| writes(command.spec));
+        let replies = run().inspect_err(|error| self.failed(has_writes, error))?;
+        self.wrote |= has_writes;
+        replies.errors().for_each(|reply| self.saw(&reply.into()));
+        Ok(replies)
+    }
+
     /// What the connection saw, if that is why the work failed. An error of the work's own says
     /// nothing about the server.
     pub fn failure_behind(&self, error: &Error) -> Option<&Error> {
@@ -89,13 +103,7 @@ impl Dispatch for Recorder<'_> {
     }
 
     fn dispatch_pipeline(&mut self, pipeline: &Pipeline, limits: &Limits) -> Result<Replies> {
-        self.attempt.latest = None;
-        let has_writes = pipeline.batch()?.commands().iter().any(|command| writes(command.spec));
-        let replies = (self.client.dispatch_pipeline(pipeline, limits))
-            .inspect_err(|error| self.attempt.failed(has_writes, error))?;
-        self.attempt.wrote |= has_writes;
-        replies.errors().for_each(|reply| self.attempt.saw(&reply.into()));
-        Ok(replies)
+        self.attempt.run_pipeline(pipeline, || self.client.dispatch_pipeline(pipeline, limits))
     }
 
     fn dispatch_exclusive(

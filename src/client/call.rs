@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::trace::Span;
 use super::{Dispatch, Pipeline, Replies};
 use crate::address::Address;
-use crate::catalog::{Output, Request};
+use crate::catalog::{Origin, Request};
 use crate::codec::{Args, Kind, Reply, Value};
 use crate::error::{Error, Progress, Result};
 use crate::observe::CallEvent;
@@ -107,7 +107,24 @@ pub(crate) fn command<R>(
     if_empty: Option<&Value>,
     read: impl FnOnce(Reply<'_>) -> Result<R>,
 ) -> Result<R> {
-    command_with_output(client, name, args, if_empty, None, read)
+    command_with(client, name, args, if_empty, |_| {}, read)
+}
+
+/// Like `call_with`, for one page of an iterator. It only goes to the server that `origin` names.
+pub(crate) fn page<R>(
+    client: &mut (impl Dispatch + ?Sized),
+    name: &str,
+    args: &dyn Args,
+    origin: &Origin,
+    read: impl FnOnce(Reply<'_>) -> Result<R>,
+) -> Result<R> {
+    let read = |reply: Reply<'_>| {
+        if reply.server_error().is_none() {
+            origin.settle();
+        }
+        reply.read(read)
+    };
+    command_with(client, name, args, None, |request| request.origin = Some(origin), read)
 }
 
 pub(super) fn download(
@@ -122,34 +139,43 @@ pub(super) fn download(
         written.set(written.get() + piece.len() as u64);
         out.borrow_mut().write_all(piece).map_err(failed)
     };
-    command_with_output(client, name, args, None, Some(&output), |reply| {
-        if reply.is_nil() {
-            return Ok(None);
-        }
-        reply.read(|reply| reply.as_bytes())?;
-        out.borrow_mut().flush().map_err(failed).map(|()| Some(written.get()))
-    })
+    command_with(
+        client,
+        name,
+        args,
+        None,
+        |request| request.set_output(&output),
+        |reply| {
+            if reply.is_nil() {
+                return Ok(None);
+            }
+            reply.read(|reply| reply.as_bytes())?;
+            out.borrow_mut().flush().map_err(failed).map(|()| Some(written.get()))
+        },
+    )
 }
 
 #[inline]
-fn command_with_output<R>(
+fn command_with<'a, R>(
     client: &mut (impl Dispatch + ?Sized),
-    name: &str,
-    args: &dyn Args,
+    name: &'a str,
+    args: &'a dyn Args,
     if_empty: Option<&Value>,
-    output: Option<Output<'_>>,
+    prepare: impl FnOnce(&mut Request<'a>),
     read: impl FnOnce(Reply<'_>) -> Result<R>,
 ) -> Result<R> {
     let (call, request) = Call::begin(client.options(), name, args);
     let request = request.and_then(|request| request.command.require_one_reply().map(|_| request));
-    let request = match (request, if_empty) {
-        (Ok(request), _) => request.with_output(output),
+    let mut request = match (request, if_empty) {
+        (Ok(request), _) => request,
         (Err(error), Some(reply)) if error.is_empty_list() => {
             return call.end(client.options(), None, reply.read(read));
         }
         (Err(error), _) => return call.end(client.options(), None, Err(error)),
     };
-    let (spec, reply) = (request.command.spec, client.dispatch(&request, &Limits::NONE));
+    prepare(&mut request);
+    let spec = request.command.spec;
+    let reply = client.dispatch(&request, &Limits::NONE);
     drop(request);
     let result = reply.and_then(|frame| {
         let is_refused = frame.kind(frame.latest()) == Kind::Error;

@@ -5,13 +5,20 @@ use std::fmt;
 use super::define::commands;
 use super::encode::named;
 use super::keys::KeyType;
-use crate::client::Client;
+use crate::catalog::Origin;
+use crate::client::{Client, call};
 use crate::codec::{Arg, ArgList, Args, FromReply, Reply};
 use crate::error::{Error, ErrorKind, Result};
+
+/// How often a scan starts over because its server is gone, before it fails.
+const MOST_RESTARTS: u8 = 3;
 
 commands! {
     /// One page of a scan, from `cursor`, which is 0 for the first. [`ScanIterators`] go through
     /// every page.
+    ///
+    /// A cursor only means something to the server that made it. If you page by hand, start over
+    /// after a failover or a restart of the server. The iterators do that for you.
     pub trait ScanCommands {
         /// A page of keys.
         fn scan<T>(cursor: u64, options: impl Into<KeyScanOptions>) -> ScanPage<T> {
@@ -34,7 +41,8 @@ commands! {
 
 /// Iterators that fetch page after page.
 ///
-/// Whatever is there during the whole scan is returned, but perhaps more than once.
+/// Whatever is there during the whole scan is returned, but perhaps more than once. If the
+/// server is replaced or restarts between two pages, the scan starts over or fails.
 ///
 /// ```
 /// # use redial::prelude::*;
@@ -91,13 +99,24 @@ pub struct Scan<'a, C: ?Sized, T> {
     options: ArgList,
     /// That of a cluster can be wider than a server's.
     cursor: Option<u128>,
+    origin: Origin,
+    restarts: u8,
     page: std::vec::IntoIter<T>,
 }
 
 impl<'a, C: ?Sized, T> Scan<'a, C, T> {
     fn new(client: &'a mut C, name: &'static str, key: impl Args, options: impl Args) -> Self {
         let (key, options) = (ArgList::from_iter([key]), ArgList::from_iter([options]));
-        Self { client, name, key, options, cursor: Some(0), page: Vec::new().into_iter() }
+        Self {
+            client,
+            name,
+            key,
+            options,
+            cursor: Some(0),
+            origin: Origin::default(),
+            restarts: 0,
+            page: Vec::new().into_iter(),
+        }
     }
 
     /// The connection, for other commands between two items. The iterator has borrowed it, so loop
@@ -126,9 +145,16 @@ impl<C: Client + ?Sized, T: FromReply> Iterator for Scan<'_, C, T> {
     fn next(&mut self) -> Option<Result<T>> {
         // A page can be empty and still not be the last.
         while self.page.len() == 0 {
-            match self.client.call(self.name, (&self.key, self.cursor.take()?, &self.options)) {
+            let args = (&self.key, self.cursor.take()?, &self.options);
+            match call::page(self.client, self.name, &args, &self.origin, |reply| reply.to()) {
                 Ok((next, items)) => {
-                    (self.cursor, self.page) = ((next != 0).then_some(next), Vec::into_iter(items));
+                    self.cursor = (next != 0).then_some(next);
+                    self.page = Vec::into_iter(items);
+                }
+                Err(_) if self.origin.is_gone() && self.restarts < MOST_RESTARTS => {
+                    self.restarts += 1;
+                    self.origin = Origin::default();
+                    self.cursor = Some(0);
                 }
                 Err(error) => return Some(Err(error)),
             }

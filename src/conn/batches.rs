@@ -91,8 +91,7 @@ impl Conn {
         mut found: impl FnMut(usize),
     ) -> Result<bool> {
         while self.pending() > 0 {
-            if !self.await_reply(&wait.for_step().start(Some(patience))) && wait.remaining().is_ok()
-            {
+            if self.stays_silent(patience, wait) {
                 return Ok(false);
             }
             self.collect_while(RespStream::has_buffered, wait, frame, &mut found)?;
@@ -100,14 +99,15 @@ impl Conn {
         Ok(true)
     }
 
-    /// Tells whether a reply has begun or the connection has failed. Unlike a call, this leaves the
-    /// connection as it is when `wait` ends.
-    fn await_reply(&mut self, wait: &Wait) -> bool {
-        let ready = self.guarded(wait, |conn| match conn.stream.await_bytes() {
-            Err(error) if conn.stream.transport().is_just_late(&error) => Ok(false),
-            result => result.map(|()| true),
+    /// Waits for a reply to begin, and tells whether `patience` ran out first while `wait` goes on.
+    /// Unlike a call's timeout, that leaves the connection as it is.
+    pub(super) fn stays_silent(&mut self, patience: Duration, wait: &Wait) -> bool {
+        let step = wait.for_step().start(Some(patience));
+        let is_late = self.guarded(&step, |conn| match conn.stream.await_bytes() {
+            Err(error) if conn.stream.transport().is_just_late(&error) => Ok(true),
+            result => result.map(|()| false),
         });
-        ready.unwrap_or(true)
+        is_late.unwrap_or(false) && wait.remaining().is_ok()
     }
 
     #[inline]

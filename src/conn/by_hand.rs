@@ -1,6 +1,7 @@
 //! Pipelining by hand: `send`, `flush` and `receive`.
 
 use super::Conn;
+use crate::catalog::Request;
 use crate::client::Dispatch;
 use crate::client::call::Call;
 use crate::codec::{Args, FromReply, Pushes, Reply};
@@ -56,7 +57,14 @@ impl Conn {
         self.receive_under(&Limits::timeout(limit.into()), |reply| reply.to())
     }
 
-    fn receive_under<R>(
+    /// Sends a command of our own, which is neither traced nor observed, and does not wait.
+    pub(crate) fn tell(&mut self, name: &str, args: impl Args, limits: &Limits) -> Result<()> {
+        let request = Request::new(name, &args)?;
+        let wait = self.start(limits)?;
+        self.guarded(&wait, |conn| conn.send_now(&request))
+    }
+
+    pub(crate) fn receive_under<R>(
         &mut self,
         limits: &Limits,
         read: impl FnOnce(Reply<'_>) -> Result<R>,

@@ -1,6 +1,6 @@
 //! What is said on a new connection before its first call.
 
-use super::Conn;
+use super::{Conn, RunId};
 use crate::catalog::{Batch, Command};
 use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result, ServerError};
@@ -33,6 +33,9 @@ impl Conn {
         }
         self.stream.limit_replies(self.options.max_reply_bytes);
         self.adopt_settings();
+        if handshake == Handshake::WithoutSetinfo || !self.options.client_setinfo {
+            self.run_id = RunId::unknown();
+        }
         Ok(())
     }
 

@@ -9,6 +9,7 @@ mod login;
 mod replica;
 mod retirement;
 mod reuse;
+mod run_id;
 mod session;
 mod split;
 mod stream;
@@ -20,16 +21,18 @@ pub(crate) use dial::Connector;
 pub use dial::dial;
 use late_reply::Grace;
 pub(crate) use retirement::lost_its_role;
+pub(crate) use run_id::RunId;
 use session::Session;
 pub use split::{ReceiveHalf, SendHalf};
 pub(crate) use stream::{RespStream, unasked_reply};
 
+use crate::address::Address;
 use crate::catalog::Request;
 use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::{Login, Options};
-use crate::wait::{Cancel, Limits, Wait, Watch};
+use crate::wait::{Cancel, Limits, OnSilence, SILENCE, Wait, Watch};
 
 /// A connection to a server, from [`dial`] or a [`Pool`](crate::Pool).
 ///
@@ -69,6 +72,7 @@ pub struct Conn {
     unfinished_login: Option<Error>,
     login: Login,
     grace: Option<Box<Grace>>,
+    run_id: RunId,
 }
 
 impl Conn {
@@ -167,16 +171,24 @@ impl Conn {
         Ok(())
     }
 
-    /// Runs a command on a clock that has started.
+    /// Runs a command on a clock that has started. Nothing may be pending.
     #[inline]
     pub(crate) fn dispatch_within(
         &mut self,
         request: &Request<'_>,
         wait: &Wait,
+        on_silence: OnSilence<'_>,
     ) -> Result<&mut Frame> {
         self.stream.require_usable()?;
         self.finish_login(wait)?;
-        self.round_trip(request, wait)
+        let Some(on_silence) = on_silence else { return self.round_trip(request, wait) };
+        self.admit(&[request.command])?;
+        let mut answered = self.guarded(wait, |conn| conn.send_now(request));
+        while answered.is_ok() && self.stays_silent(SILENCE, wait) {
+            answered = on_silence().map_err(|why| self.fail(why));
+        }
+        let answered = answered.and_then(|()| self.guarded(wait, |conn| conn.read_reply(request)));
+        answered.inspect_err(|_| self.session.give_up_all()).map(|()| &mut self.frame)
     }
 
     /// Sends a command and reads its reply, once the connection has been checked.
@@ -185,20 +197,25 @@ impl Conn {
         self.session.require_paired()?;
         self.admit(&[request.command])?;
         let earlier_error = self.guarded(wait, |conn| {
-            conn.write(request)?;
-            conn.stream.flush()?;
+            conn.send_now(request)?;
             let earlier_error = conn.read_pending(1)?;
-            if request.streams() {
-                conn.download_next(request)?
-            } else {
-                conn.read_next()?
-            }
-            Ok(earlier_error)
+            conn.read_reply(request).map(|()| earlier_error)
         });
         match earlier_error.inspect_err(|_| self.session.give_up_all())? {
             None => Ok(&mut self.frame),
             Some(error) => Err(error.reached(Progress::Ran)),
         }
+    }
+
+    #[inline]
+    fn send_now(&mut self, request: &Request<'_>) -> Result<()> {
+        self.write(request)?;
+        self.stream.flush()
+    }
+
+    #[inline]
+    fn read_reply(&mut self, request: &Request<'_>) -> Result<()> {
+        if request.streams() { self.download_next(request) } else { self.read_next() }
     }
 
     /// Reads pending replies until `keep` are left, and returns the first error among them.
@@ -226,6 +243,10 @@ impl Conn {
             if conn.session.unpaired { Ok(None) } else { conn.read_pending(0) }
         })?;
         first_error.map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.options.address
     }
 
     pub(crate) fn shared_options(&self) -> Arc<Options> {

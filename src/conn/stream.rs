@@ -146,8 +146,10 @@ impl RespStream {
     pub fn fail(&mut self, error: Error) -> Error {
         self.busy = false;
         let progress = Progress::unanswered(self.transport().written() > self.settled);
-        if self.is_half {
-            self.interrupter().inspect(|interrupt| interrupt());
+        if self.is_half
+            && let Some(interrupt) = self.interrupter()
+        {
+            interrupt();
         }
         self.transport().close();
         self.parser = Parser::new(0);

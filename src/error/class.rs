@@ -113,6 +113,12 @@ impl Error {
             || cause().is_some_and(Self::is_denial)
     }
 
+    /// Whether a question got an answer that is of no use, and would get the same one again.
+    pub(crate) fn is_useless_answer(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Server | ErrorKind::Nil | ErrorKind::Conversion)
+            && self.0.class == Class::Final
+    }
+
     /// Whether the request has not run because it belongs on another node.
     pub(crate) fn is_redirect(&self) -> bool {
         self.0.class == Class::Redirect && self.0.progress != Progress::Ran
@@ -135,9 +141,14 @@ impl Error {
         self.edit(|detail| detail.progress = Progress::NotRun)
     }
 
-    /// Keeps `Retry` from waiting for what only a change of settings can mend.
+    /// Keeps `Retry` and a cluster from waiting for what waiting can't mend.
+    pub(crate) fn lasting(self) -> Self {
+        self.edit(|detail| detail.class = Class::Final)
+    }
+
+    /// Like [`lasting`](Self::lasting), if only a change of settings can mend the cause.
     pub(crate) fn final_if_denied(self) -> Self {
-        if self.is_denial() { self.edit(|detail| detail.class = Class::Final) } else { self }
+        if self.is_denial() { self.lasting() } else { self }
     }
 
     /// Notes that an I/O error came from a connection to a server.

@@ -25,7 +25,7 @@ const FOREIGN: [(&str, &str); 11] = [
         "`Redis::new` takes sentinel_username and sentinel_password, after redis+sentinel://",
     ),
     (
-        "maxactive maxidle minidle waittimeout idletimeout maxlifetime multiplexed readfromreplicas",
+        "maxactive maxidle minidle waittimeout idletimeout maxlifetime multiplexed readfromreplicas zone",
         "only `Redis::new` takes it, spelled as the method of its builder is",
     ),
 ];

@@ -1,10 +1,11 @@
 //! A borrowed connection.
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+use std::{fmt, mem};
 
-use super::Token;
 use super::idle::Entry;
+use super::local::Token;
 use crate::client::{Client, forward_dispatch};
 use crate::conn::Conn;
 use crate::observe::CloseReason;
@@ -38,9 +39,14 @@ impl PooledConn {
         self.remove().conn
     }
 
+    #[inline]
+    pub(super) fn dial_time(&self) -> Duration {
+        self.entry.as_ref().expect(HELD).dial_time
+    }
+
     fn remove(&mut self) -> Box<Entry> {
         let entry = self.entry.take().expect(HELD);
-        self.token.pool.count_close(&entry.conn.shared_options(), CloseReason::Removed);
+        self.token.pool.count_close(entry.conn.address(), CloseReason::Removed);
         entry
     }
 }
@@ -64,8 +70,10 @@ impl DerefMut for PooledConn {
 impl Drop for PooledConn {
     #[inline]
     fn drop(&mut self) {
-        if let Some(entry) = self.entry.take() {
-            self.token.pool.put(entry);
+        match self.entry.take() {
+            Some(entry) if self.token.pool.process.is_current() => self.token.pool.put(entry),
+            // It was borrowed before a fork, and cleaning it would write to the parent's socket.
+            inherited => mem::forget(inherited),
         }
     }
 }

@@ -65,6 +65,11 @@ impl PoolStats {
         }
     }
 
+    /// Without the current values, for connections that are gone.
+    pub(crate) fn totals(self) -> Self {
+        Self { active: 0, idle: 0, waiting: 0, ..self }
+    }
+
     pub(super) fn begin_wait(&mut self) {
         self.waiting += 1;
         self.wait_count += 1;

@@ -7,14 +7,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
-use super::{Cancel, Waker, Watch};
+use super::{Cancel, SILENCE, Waker, Watch};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Stands in for "no limit" where the system wants a figure. Waits loop, so it ends nothing.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
-
-/// How long one server may take, when another could be asked.
-const ONE_OF_SEVERAL: Duration = Duration::from_secs(1);
 
 /// What a scoped view asks of the calls through it.
 #[derive(Clone, Debug, Default)]
@@ -133,6 +130,13 @@ impl Wait {
         Limits { timeout: Some(None), ..self.for_step() }
     }
 
+    /// The part of this wait that one server gets when another could be asked instead: until it
+    /// counts as silent, and at most half of what remains.
+    pub fn share(&self) -> Self {
+        let half = self.remaining().unwrap_or_default() / 2;
+        self.for_step().start(Some(half.min(SILENCE)))
+    }
+
     /// Asks `servers` one after another until one gives something, and leaves each some time.
     /// The result is `None` if all have answered and none has given anything.
     pub fn in_turn<S, T>(
@@ -140,14 +144,14 @@ impl Wait {
         servers: &[S],
         mut ask: impl FnMut(&S, &Limits) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let (mut failure, mut any_answered): (Option<Error>, _) = (None, false);
+        let mut failure: Option<Error> = None;
+        let mut any_answered = false;
         for (index, server) in servers.iter().enumerate() {
-            let remaining = (self.remaining())
-                .map_err(|over| failure.take().into_iter().fold(over, Error::caused_by))?;
+            self.remaining().map_err(|over| over.caused_by_any(failure.take()))?;
             // An earlier answer may be of use after all, if there is time left to use it.
             let is_last_hope = index + 1 == servers.len() && !any_answered;
-            let end = (!is_last_hope).then(|| Instant::now() + (remaining / 2).min(ONE_OF_SEVERAL));
-            match ask(server, &self.for_step().and(&Limits::deadline(end))) {
+            let limits = if is_last_hope { self.for_step() } else { self.share().for_step() };
+            match ask(server, &limits) {
                 Ok(None) => any_answered = true,
                 // What a server has said tells more than that another is down.
                 Err(error) => {

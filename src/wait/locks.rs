@@ -9,7 +9,7 @@ pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Unlocks until `signal` is given or `limit` has passed, and perhaps for less.
+/// Unlocks until `signal` is notified or `limit` has passed, and perhaps for less.
 pub(crate) fn wait_on<'a, T>(
     signal: &Condvar,
     guard: MutexGuard<'a, T>,

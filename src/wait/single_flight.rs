@@ -39,6 +39,26 @@ impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
         })
     }
 
+    /// Starts `work` on a worker, unless work is under way, and does not wait for it.
+    pub fn start_apart(
+        &self,
+        worker_name: &str,
+        caller: &Wait,
+        work: impl FnOnce(&Limits) -> Result<T> + Send + 'static,
+    ) {
+        if let (_, Some(turn)) = self.board() {
+            turn.take_apart(worker_name, caller, work);
+        }
+    }
+
+    /// Waits until the work that is under way has ended, if there is any, or `wait` has.
+    pub fn await_end(&self, wait: &Wait) {
+        let flight = lock(&self.0).clone();
+        if let Some(flight) = flight {
+            let _ = flight.wait(wait);
+        }
+    }
+
     /// Waits for an outcome that this caller can share. With no work under way, `lead` gets the
     /// turn.
     pub fn join(&self, wait: &Wait, mut lead: impl FnMut(Turn<T>) -> Result<()>) -> Result<T> {

@@ -33,8 +33,11 @@ fn keys_are_cached_by_node_and_follow_their_slots() {
     let keys = [0, 1, 2].map(|node| servers.key_on(node, "key"));
     cache.warm().and(conn.mset(keys.each_ref().map(|key| (key, key)))).unwrap();
     for _ in 0..2 {
-        assert_eq!(conn.mget(&keys).unwrap(), keys.clone().map(Some));
+        // This one passes through, and so drops the entries of its keys.
         assert_eq!(conn.exists(&keys).unwrap(), 3);
+    }
+    for _ in 0..2 {
+        assert_eq!(conn.mget(&keys).unwrap(), keys.clone().map(Some));
     }
     assert_eq!((cache.stats().hits, cache.stats().misses), (3, 3));
 

@@ -1,93 +1,74 @@
 //! The present shared connection, and the dial of the next.
+//!
+//! At most one dial counts at a time, and only while there is no usable connection. It runs on a
+//! worker, so that callers with less time than it takes still bring it about. When the pool's
+//! generation ends, the connection is retired and the dial stops counting, even if it is stuck.
 
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::login::log_in_again;
 use super::push_sink::PushSink;
 use super::shared_conn::SharedConn;
 use crate::conn::Conn;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::observe::{CloseReason, ConnectionEvent};
-use crate::options::{Due, Login};
-use crate::pool::{Pool, PoolStats};
-use crate::wait::{Cancel, Cooldown, Limits, SingleFlight, Wait, lock, worker};
+use crate::pool::{LocalPool, PoolStats};
+use crate::wait::{Cancel, Latch, Limits, Wait, lock, worker};
 
+/// The pause after a server has taken the login and then refused what the connection is for. The
+/// pool has seen a dial that worked, so it won't hold the next one back.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(50);
+/// How long a caller that can do without the connection waits for the dial after a single refusal.
+const SECOND_CHANCE: Duration = Duration::from_millis(100);
+/// How many connections a call may find broken before it has been sent.
+const MOST_BROKEN: usize = 4;
 
 /// Gets a connection from the dial that it is given, and has its server push to a sink.
-pub(crate) type InvitePushes = Arc<
+pub(crate) type InvitePushes = Box<
     dyn Fn(&dyn Fn() -> Result<Conn>, &Limits) -> Result<(Conn, Arc<dyn PushSink>)> + Send + Sync,
 >;
 
-/// Dropping it ends a dial that is under way.
-pub(crate) struct Dialer {
-    pub pool: Pool,
+/// Dropping it retires the connection, and ends a dial that is under way.
+pub(crate) struct Dialer(Arc<Dialing>);
+
+/// What the callers and the dial's worker share.
+struct Dialing {
+    pool: Arc<LocalPool>,
     invite: Option<InvitePushes>,
-    state: Arc<Mutex<State>>,
-    dialing: SingleFlight,
+    dropped: Cancel,
+    state: Mutex<DialState>,
 }
 
 #[derive(Default)]
-struct State {
+struct DialState {
     conn: Option<Arc<SharedConn>>,
-    login: Option<Login>,
-    /// Given and replaced when the connection is retired, so that a dial from before ends too.
-    generation: Cancel,
-    demotions: Arc<Cooldown>,
-    last_failure: Option<Error>,
+    dial: Option<Arc<Dial>>,
+    /// The failure of the latest dial, and how many have failed in a row.
+    failures: Option<(Error, u32)>,
     stats: PoolStats,
 }
 
+struct Dial {
+    began: Instant,
+    generation: Cancel,
+    outcome: Latch<Result<()>>,
+}
+
 impl Dialer {
-    pub fn new(pool: Pool, invite: Option<InvitePushes>) -> Self {
-        Self { pool, invite, state: Arc::default(), dialing: SingleFlight::default() }
+    pub fn new(pool: Arc<LocalPool>, invite: Option<InvitePushes>) -> Self {
+        Self(Arc::new(Dialing { pool, invite, dropped: Cancel::new(), state: Mutex::default() }))
     }
 
+    /// The connection, if there is one that takes calls.
     #[inline]
     pub fn present(&self) -> Option<Arc<SharedConn>> {
-        let mut state = lock(&self.state);
-        let conn = state.conn.clone().filter(|conn| !conn.is_retired())?;
-        let Some(login) = state.login.as_mut().filter(|login| login.expires()) else {
-            return Some(conn);
-        };
-        let due = login.take_due(Instant::now());
-        drop(state);
-        match due {
-            Due::Nothing => {}
-            Due::Renewal => self.renew_login(conn.clone()),
-            Due::Expiry => {
-                conn.retire();
-                return None;
-            }
-        }
-        Some(conn)
+        let conn = lock(&self.0.state).conn.clone()?;
+        conn.keep_logged_in();
+        (!conn.is_retired()).then_some(conn)
     }
 
-    /// On a thread of its own, as the user's callback may be slow. If it fails, a later call tries
-    /// again, and in the end a dial reports why.
-    #[cold]
-    fn renew_login(&self, conn: Arc<SharedConn>) {
-        let state = self.state.clone();
-        let _ = worker::spawn("login", move || {
-            let wait = Wait::at_most(Some(conn.options.connect_timeout));
-            let Ok(fetched) = conn.options.fetch_login(&wait) else { return };
-            let Some(login) = lock(&state).login.as_mut().and_then(|login| login.offer(fetched))
-            else {
-                return;
-            };
-            if log_in_again(&conn, &login).is_ok() {
-                let mut state = lock(&state);
-                if state.conn.as_ref().is_some_and(|present| Arc::ptr_eq(present, &conn)) {
-                    state.login = Some(login);
-                }
-            }
-        });
-    }
-
-    /// The dial runs on a thread of its own, so that callers with less time than it takes still
-    /// bring it about.
+    /// The connection, which is dialed if there is none.
     #[inline]
     pub fn conn(&self, wait: &Wait) -> Result<Arc<SharedConn>> {
         loop {
@@ -98,81 +79,183 @@ impl Dialer {
         }
     }
 
-    #[cold]
-    fn await_dial(&self, wait: &Wait) -> Result<()> {
-        self.pool.require_open()?;
-        let (pool, invite, state) = (self.pool.clone(), self.invite.clone(), self.state.clone());
-        // One who comes in the middle of a dial that fails would wait for the next one too.
-        let limit = self.dialing.is_under_way().then_some(pool.options().connect_timeout);
-        let wait = wait.for_step().start(limit);
-        let dialed = self.dialing.run_apart("dial", &wait, move |_| dial(&pool, invite, &state));
-        dialed.map_err(|error| {
-            let error = error.of_connection().during("dial").on(self.pool.options().address());
-            let earlier = wait.remaining().is_err().then(|| lock(&self.state).last_failure.clone());
-            earlier.flatten().into_iter().fold(error, Error::caused_by)
-        })
+    /// Like [`present`](Self::present), but sees to it that a missing connection is being dialed.
+    pub fn try_conn(&self, wait: &Wait) -> Result<Option<Arc<SharedConn>>> {
+        match self.present() {
+            None => self.0.dial_under_way(wait).map(|_| None),
+            conn => Ok(conn),
+        }
     }
 
-    pub fn retire(&self) {
-        let mut state = lock(&self.state);
-        // Under the lock, so that whoever finds no connection knows that its sink has been told.
-        let conn = state.conn.take().inspect(|conn| conn.retire());
-        std::mem::take(&mut state.generation).cancel();
-        drop(state);
-        conn.into_iter().for_each(|conn| discard(&conn, &self.state));
+    /// For a caller that has another way to the server. A dial is waited for until it is as old as
+    /// the caller's [share](Wait::share) of `wait`, and not at all once dials keep failing.
+    #[cfg_attr(not(feature = "cache"), allow(dead_code))]
+    pub fn conn_unless_overdue(&self, wait: &Wait) -> Result<Arc<SharedConn>> {
+        if let Some(conn) = self.present() {
+            return Ok(conn);
+        }
+        let share = wait.share().remaining()?;
+        let patience = match &lock(&self.0.state).failures {
+            // The caller is to report a lasting failure, so it needs a fresh one.
+            Some((failure, _)) if !failure.has_transient_cause() => share,
+            Some((failure, 1)) if !failure.is_timeout() => share.min(SECOND_CHANCE),
+            Some(_) => Duration::ZERO,
+            None => share,
+        };
+        let dial = self.0.dial_under_way(wait)?;
+        let overdue = Limits::deadline(Some(dial.began + patience));
+        dial.finish(&wait.for_rest().and(&overdue).start(None))??;
+        self.present().ok_or_else(|| Error::new(ErrorKind::Closed, "the connection was retired"))
+    }
+
+    /// Runs `call` on `first`, and again on the next connection if one ends before the call has
+    /// left it.
+    #[inline]
+    pub fn on_live_conn<T>(
+        &self,
+        first: Arc<SharedConn>,
+        wait: &Wait,
+        mut call: impl FnMut(Arc<SharedConn>) -> Result<T>,
+    ) -> Result<T> {
+        let mut conn = first;
+        let mut broken = 0;
+        loop {
+            let error = match call(conn) {
+                Err(error) if !error.outcome_unknown() => error,
+                result => return result,
+            };
+            broken += usize::from(error.kind() != ErrorKind::Closed);
+            if error.kind() == ErrorKind::Cancelled || broken == MOST_BROKEN {
+                return Err(error);
+            }
+            wait.remaining()?;
+            conn = self.conn(wait)?;
+        }
+    }
+
+    /// It succeeds without a connection if that was retired meanwhile.
+    #[cold]
+    fn await_dial(&self, wait: &Wait) -> Result<()> {
+        let options = self.0.pool.options();
+        let asked = Instant::now();
+        let mut dial = self.0.dial_under_way(wait)?;
+        // The failure of an earlier dial says nothing about now, so the caller waits for the next
+        // one too. Together they get one connect timeout.
+        let is_earlier = dial.began < asked;
+        let wait = wait.for_step().start(is_earlier.then_some(options.connect_timeout));
+        let mut outcome = dial.finish(&wait);
+        if is_earlier && matches!(outcome, Ok(Err(_))) {
+            dial = self.0.dial_under_way(&wait)?;
+            outcome = dial.finish(&wait);
+        }
+        let dialed = outcome.unwrap_or_else(|over| {
+            let failures = lock(&self.0.state).failures.clone();
+            Err(over.after_failed_dial(failures.map(|(failure, _)| failure)))
+        });
+        dialed.map_err(|error| error.of_connection().during("dial").on(options.address()))
+    }
+
+    /// Counts and reports the connection as closed, if it has been retired.
+    pub fn discard_retired(&self) {
+        self.0.discard_if(SharedConn::is_retired);
     }
 
     pub fn stats(&self) -> PoolStats {
-        let (is_dialing, state) = (self.dialing.is_under_way(), lock(&self.state));
+        let state = lock(&self.0.state);
         let is_open = state.conn.as_ref().is_some_and(|conn| !conn.is_retired());
+        let is_dialing = state.dial.as_deref().is_some_and(Dial::is_under_way);
         PoolStats { active: usize::from(is_open || is_dialing), ..state.stats.clone() }
     }
 }
 
 impl Drop for Dialer {
     fn drop(&mut self) {
-        self.retire();
-        lock(&self.state).generation.cancel();
+        self.0.dropped.cancel();
+        self.0.discard_if(|_| true);
     }
 }
 
-fn discard(conn: &SharedConn, state: &Mutex<State>) {
-    conn.retire();
-    let reason = if conn.is_broken() { CloseReason::Broken } else { CloseReason::Retired };
-    lock(state).stats.count(reason);
-    conn.options
-        .observers
-        .connection(&ConnectionEvent::Close { address: conn.options.address(), reason });
-}
+impl Dial {
+    fn is_under_way(&self) -> bool {
+        self.outcome.get().is_none() && !self.generation.is_cancelled()
+    }
 
-/// It succeeds without a connection if that was retired meanwhile.
-fn dial(pool: &Pool, invite: Option<InvitePushes>, state: &Mutex<State>) -> Result<()> {
-    let (last, generation, demotions) = match &mut *lock(state) {
-        State { conn: Some(conn), .. } if !conn.is_retired() => return Ok(()),
-        State { conn, generation, demotions, .. } => {
-            (conn.take(), generation.clone(), demotions.clone())
+    /// Waits for the outcome. The outer error says that `wait` has ended first.
+    fn finish(&self, wait: &Wait) -> Result<Result<()>> {
+        let until_retired = wait.for_rest().and(&Limits::cancel(&self.generation)).start(None);
+        match self.outcome.wait(&until_retired) {
+            Ok(outcome) => Ok(outcome.clone()),
+            Err(_) => wait.remaining().map(|_| Ok(())),
         }
-    };
-    last.into_iter().for_each(|conn| discard(&conn, state));
-    let count = |failure: Option<&Error>| lock(state).stats.count_dial(failure.is_some());
-    let (limits, has_connected) = (Limits::cancel(&generation), Cell::new(false));
-    let connect = || pool.connect(&limits, count).inspect(|_| has_connected.set(true));
-    let opened = match invite {
-        Some(invite) => invite(&connect, &limits).map(|(conn, sink)| (conn, Some(sink))),
-        None => connect().map(|conn| (conn, None)),
-    };
-    let dialed = opened.and_then(|(mut conn, sink)| {
-        Ok((conn.login().clone(), SharedConn::new(conn, demotions, sink)?))
-    });
-    if dialed.is_err() && has_connected.get() {
-        // The pool has seen a dial that worked, so it won't hold the next one back.
-        generation.wait_timeout(PAUSE_AFTER_REFUSAL);
     }
-    let mut state = lock(state);
-    if !generation.is_cancelled() {
-        state.last_failure = dialed.as_ref().err().cloned();
-        let (login, conn) = dialed?;
-        (state.login, state.conn) = (Some(login), Some(Arc::new(conn)));
+}
+
+impl Dialing {
+    /// Returns the dial that is under way, after starting one if there is none.
+    #[cold]
+    fn dial_under_way(self: &Arc<Self>, caller: &Wait) -> Result<Arc<Dial>> {
+        // In this order, so that a `close` after the check ends this generation.
+        let generation = self.pool.generation();
+        self.pool.require_open()?;
+        let mut state = lock(&self.state);
+        let has_conn = state.conn.as_ref().is_some_and(|conn| !conn.is_retired());
+        if let Some(dial) = state.dial.clone().filter(|dial| has_conn || dial.is_under_way()) {
+            return Ok(dial);
+        }
+        let dial = Arc::new(Dial { began: Instant::now(), generation, outcome: Latch::default() });
+        state.dial = Some(dial.clone());
+        drop(state);
+        self.discard_if(SharedConn::is_retired);
+        let (dialing, on_worker) = (self.clone(), dial.clone());
+        worker::start("dial", caller, move |limits| dialing.run(&on_worker, limits));
+        Ok(dial)
     }
-    Ok(())
+
+    fn run(&self, dial: &Dial, limits: &Limits) {
+        let limits =
+            limits.and(&Limits::cancel(&dial.generation)).and(&Limits::cancel(&self.dropped));
+        let opened = worker::catch_panic(|| self.open(&dial.generation, &limits));
+        let mut state = lock(&self.state);
+        let outcome = match opened {
+            _ if dial.generation.is_cancelled() || self.dropped.is_cancelled() => Ok(()),
+            Ok(conn) => {
+                state.conn = Some(Arc::new(conn));
+                state.failures = None;
+                Ok(())
+            }
+            Err(error) => {
+                let earlier = state.failures.as_ref().map_or(0, |(_, count)| *count);
+                state.failures = Some((error.clone(), earlier.saturating_add(1)));
+                Err(error)
+            }
+        };
+        // Under the lock, so that whoever finds the dial over also finds what came of it.
+        dial.outcome.set(outcome);
+    }
+
+    fn open(&self, generation: &Cancel, limits: &Limits) -> Result<SharedConn> {
+        let has_connected = Cell::new(false);
+        let count = |failure: Option<&Error>| lock(&self.state).stats.count_dial(failure.is_some());
+        let connect = || self.pool.connect(limits, count).inspect(|_| has_connected.set(true));
+        let opened = match &self.invite {
+            Some(invite) => invite(&connect, limits).map(|(conn, sink)| (conn, Some(sink))),
+            None => connect().map(|conn| (conn, None)),
+        };
+        let shared = opened.and_then(|(conn, sink)| {
+            SharedConn::new(conn, Arc::downgrade(&self.pool), generation.clone(), sink)
+        });
+        if shared.is_err() && has_connected.get() {
+            let _ = limits.for_pause().sleep(PAUSE_AFTER_REFUSAL);
+        }
+        shared
+    }
+
+    fn discard_if(&self, should_go: impl Fn(&SharedConn) -> bool) {
+        let Some(conn) = lock(&self.state).conn.take_if(|conn| should_go(conn)) else { return };
+        conn.retire();
+        let reason = if conn.is_broken() { CloseReason::Broken } else { CloseReason::Retired };
+        lock(&self.state).stats.count(reason);
+        let address = conn.options.address();
+        conn.options.observers.connection(&ConnectionEvent::Close { address, reason });
+    }
 }

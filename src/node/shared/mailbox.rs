@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::mem;
-use std::sync::atomic::AtomicBool;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 
-use crate::codec::{BufferUsage, Frame, RawReplies};
+use crate::catalog::{Batch, Request};
+use crate::codec::{BufferUsage, Frame, FromReply, RawReplies};
 use crate::error::{Progress, Result};
 use crate::wait::lock;
 
@@ -42,8 +43,13 @@ pub(crate) struct Exchange {
     pub(super) commands: usize,
     /// No other call may be unanswered while this one is.
     pub(super) is_alone: bool,
-    /// Set at its first reply, which tells a push sink whether a push came before that or after.
-    pub has_reply: Option<Arc<AtomicBool>>,
+    pub watcher: Option<Arc<dyn ReplyWatcher>>,
+}
+
+/// Learns when a call's replies begin, so that a push sink can tell whether a push came before them.
+pub(crate) trait ReplyWatcher: Send + Sync {
+    /// It is called on the reading thread, before any later push is passed on.
+    fn note_reply(&self);
 }
 
 impl Exchange {
@@ -54,11 +60,38 @@ impl Exchange {
             Arc::new(Mailbox { caller: thread::current(), contents: Mutex::default() })
         });
         let commands = encode(&mut lock(&mailbox.contents).request)?;
-        Ok(Self { mailbox, commands, is_alone: false, has_reply: None })
+        Ok(Self { mailbox, commands, is_alone: false, watcher: None })
+    }
+
+    #[inline]
+    pub fn of(request: &Request<'_>) -> Result<Self> {
+        Self::new(|buffer| request.append_to(buffer).map(|()| 1))
+    }
+
+    /// The commands in a range of each batch.
+    pub fn of_batches<'a>(
+        commands: impl Iterator<Item = (&'a Batch, Range<usize>)>,
+    ) -> Result<Self> {
+        Self::new(|buffer| {
+            let mut count = 0;
+            for (batch, range) in commands {
+                count += range.len();
+                buffer.extend_from_slice(batch.encoded(range));
+            }
+            Ok(count)
+        })
+    }
+
+    /// Converts the reply to a command of our own.
+    pub fn convert_reply<T: FromReply>(&self) -> Result<T> {
+        let mut replies = RawReplies::default();
+        self.swap_replies(&mut replies);
+        replies.frame.consume(|reply| reply.to())
     }
 
     /// Moves the replies out, and keeps the memory of `replies` in their place.
     pub fn swap_replies(&self, replies: &mut RawReplies) {
+        replies.clear();
         mem::swap(replies, &mut lock(&self.mailbox.contents).replies);
         replies.frame.keep_little();
     }

@@ -1,15 +1,18 @@
 //! The calls on a shared connection, in the order of their replies. There is no I/O here.
+//!
+//! A call is queued, then sent, then answered, and calls never change their order. A sent call
+//! keeps its place after its caller has left, so that its replies reach nobody else. Only the last
+//! sent call can be partly written, and if it is left that way, no other call follows it.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::mailbox::{Exchange, Mailbox};
+use super::mailbox::{Exchange, Mailbox, ReplyWatcher};
 use crate::codec::RawReplies;
 use crate::error::{Error, Progress};
-use crate::wait::lock;
+use crate::wait::{Silence, lock};
 
 /// The most bytes in one write. Only a call that is longer is split, so only such a call can be
 /// left half written.
@@ -33,11 +36,11 @@ struct Call {
     mailbox: Option<Arc<Mailbox>>,
     bytes: usize,
     replies: usize,
-    /// How many calls had been answered when it came.
+    /// How many calls had been answered when this one was queued.
     answered_before: u64,
     ends_write: bool,
     is_alone: bool,
-    has_reply: Option<Arc<AtomicBool>>,
+    watcher: Option<Arc<dyn ReplyWatcher>>,
 }
 
 impl Call {
@@ -51,9 +54,9 @@ impl Call {
 
 #[derive(Default)]
 pub(super) struct PendingCalls {
-    /// These have left, at least in part.
+    /// The calls that have been written, at least in part.
     sent: VecDeque<Call>,
-    /// Each of these has a caller that waits.
+    /// The calls of which nothing has been written. Each has a caller that waits.
     queued: VecDeque<Call>,
     /// How many bytes of the last sent call are still to go.
     unwritten: usize,
@@ -64,8 +67,8 @@ pub(super) struct PendingCalls {
     gathering_until: Option<Instant>,
     next_id: CallId,
     answered: u64,
-    /// Since when nothing has been answered, once that has made a caller leave.
-    silent_since: Option<Instant>,
+    /// The time without any answer. It is only measured once it has made a caller leave.
+    silence: Option<Silence>,
 }
 
 impl PendingCalls {
@@ -79,7 +82,7 @@ impl PendingCalls {
             answered_before: self.answered,
             ends_write: false,
             is_alone: exchange.is_alone,
-            has_reply: exchange.has_reply.clone(),
+            watcher: exchange.watcher.clone(),
         });
         self.next_id
     }
@@ -108,8 +111,8 @@ impl PendingCalls {
         self.is_cut
     }
 
-    pub fn silent_since(&self) -> Option<Instant> {
-        self.silent_since
+    pub fn silence(&self) -> Option<Silence> {
+        self.silence
     }
 
     /// How long until there is something to write, if time alone brings that about.
@@ -172,7 +175,9 @@ impl PendingCalls {
     /// Notes that the oldest sent call has a reply, and tells how many it gets.
     pub fn note_reply(&self) -> Option<usize> {
         let call = self.sent.front()?;
-        call.has_reply.iter().for_each(|flag| flag.store(true, Ordering::Release));
+        if let Some(watcher) = &call.watcher {
+            watcher.note_reply();
+        }
         Some(call.replies)
     }
 
@@ -183,7 +188,8 @@ impl PendingCalls {
         self.is_cut |= self.sent.is_empty() && mem::take(&mut self.unwritten) > 0;
         self.unanswered_bytes -= call.bytes;
         self.unanswered_writes -= usize::from(call.ends_write);
-        (self.answered, self.silent_since) = (self.answered + 1, None);
+        self.answered += 1;
+        self.silence = None;
         let Some(mailbox) = call.mailbox else {
             replies.clear();
             return None;
@@ -207,7 +213,7 @@ impl PendingCalls {
             (call.map(|call| call.answered_before), Progress::NotRun)
         };
         if answered_before == Some(self.answered) && !self.sent.is_empty() {
-            self.silent_since.get_or_insert(started);
+            self.silence.get_or_insert(Silence::since(started));
         }
         progress
     }

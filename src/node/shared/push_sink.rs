@@ -16,17 +16,16 @@ pub(crate) trait PushSink: Any + Send + Sync {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, Mutex};
+    use std::sync::{Arc, Mutex, Weak};
 
     use testbed::{Server, wait_until};
 
     use super::*;
     use crate::catalog::Batch;
-    use crate::codec::RawReplies;
     use crate::node::shared::mailbox::Exchange;
     use crate::node::shared::shared_conn::SharedConn;
     use crate::options::{Options, Protocol};
-    use crate::wait::{Wait, lock};
+    use crate::wait::{Cancel, Wait, lock};
 
     /// The keys that were invalidated, and `lost`.
     #[derive(Default)]
@@ -51,7 +50,9 @@ mod tests {
     fn tracking(server: &Server) -> (Arc<SharedConn>, Arc<Heard>) {
         let options = Options::tcp("127.0.0.1", server.port()).protocol(Protocol::Resp3);
         let (conn, heard) = (crate::dial(options).unwrap(), Arc::new(Heard::default()));
-        let conn = Arc::new(SharedConn::new(conn, Arc::default(), Some(heard.clone())).unwrap());
+        let conn = Arc::new(
+            SharedConn::new(conn, Weak::new(), Cancel::new(), Some(heard.clone())).unwrap(),
+        );
         run(&conn, &["CLIENT TRACKING ON"]);
         (conn, heard)
     }
@@ -62,14 +63,9 @@ mod tests {
         for words in commands.iter().map(|command| Vec::from_iter(command.split(' '))) {
             batch.push(words[0], &words[1..]).unwrap();
         }
-        let encode = |buffer: &mut Vec<u8>| {
-            buffer.extend(batch.bytes());
-            Ok(batch.len())
-        };
-        let (exchange, mut replies) = (Exchange::new(encode).unwrap(), RawReplies::default());
-        conn.clone().submit(&exchange, &wait).unwrap().finish(&wait).unwrap();
-        exchange.swap_replies(&mut replies);
-        replies.frame.view(replies.frame.latest()).to().unwrap()
+        let exchange = Exchange::of_batches([(&batch, 0..batch.len())].into_iter()).unwrap();
+        let mut call = conn.clone().submit(exchange, &wait).unwrap();
+        call.finish(&wait).and_then(|()| call.exchange.convert_reply()).unwrap()
     }
 
     #[test]

@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::mailbox::Mailbox;
+use super::mailbox::Exchange;
 use super::pending::CallId;
 use super::shared_conn::SharedConn;
 use crate::error::{Error, Progress, Result};
-use crate::wait::{Wait, lock};
+use crate::wait::{OnSilence, SILENCE, Wait, lock};
 
 /// A call on its way. Dropping it gives the call up.
 pub(crate) struct Submitted {
     pub(super) conn: Arc<SharedConn>,
     pub(super) id: CallId,
-    pub(super) mailbox: Arc<Mailbox>,
+    /// The call's bytes and its replies. The call leaves the connection before they are dropped.
+    pub exchange: Exchange,
     pub(super) started: Instant,
     /// Its reply was the next, and no thread has been told to read it.
     pub(super) reads: bool,
@@ -23,16 +24,16 @@ pub(crate) struct Submitted {
 
 impl Submitted {
     /// Waits until the call has an outcome. If `wait` ends first, the call goes on.
-    pub fn await_outcome(&mut self, wait: &Wait) -> Result<()> {
+    fn await_outcome(&mut self, wait: &Wait) -> Result<()> {
         let core = &self.conn.core;
         if std::mem::take(&mut self.reads) {
-            core.read_own(self.id, &self.mailbox, wait);
+            core.read_own(self.id, &self.exchange.mailbox, wait);
         }
         let _watch = wait.watch_parked();
-        while !self.mailbox.has_outcome() {
+        while !self.exchange.mailbox.has_outcome() {
             let longest = (core.longest_silence / 4).max(Duration::from_millis(10));
             thread::park_timeout(wait.remaining()?.min(longest));
-            if !self.mailbox.has_outcome() {
+            if !self.exchange.mailbox.has_outcome() {
                 // A call that is queued on a silent connection has nobody else to move it.
                 let mut state = lock(&core.state);
                 if state.calls.queued() > 0 {
@@ -45,7 +46,7 @@ impl Submitted {
 
     #[cfg(feature = "cache")]
     pub fn has_outcome(&self) -> bool {
-        self.mailbox.has_outcome()
+        self.exchange.mailbox.has_outcome()
     }
 
     /// Waits for the outcome. After `Ok`, the replies are in the exchange.
@@ -60,6 +61,23 @@ impl Submitted {
         }
     }
 
+    /// Like [`finish`](Self::finish), and lets `on_silence` give the call up.
+    #[inline]
+    pub fn finish_watching(&mut self, wait: &Wait, on_silence: OnSilence<'_>) -> Result<()> {
+        while let Some(on_silence) = on_silence
+            && self.stays_silent(SILENCE, wait)
+        {
+            on_silence().map_err(|why| self.abandon(why))?;
+        }
+        self.finish(wait)
+    }
+
+    /// Waits for the outcome, and tells whether `patience` ran out first while `wait` goes on.
+    pub fn stays_silent(&mut self, patience: Duration, wait: &Wait) -> bool {
+        self.await_outcome(&wait.for_step().start(Some(patience))).is_err()
+            && wait.remaining().is_ok()
+    }
+
     /// Stops waiting, and adds to `why` whether the call has left.
     pub fn abandon(&mut self, why: Error) -> Error {
         let progress = self.leave();
@@ -72,7 +90,7 @@ impl Submitted {
 
     fn take_outcome(&mut self) -> Option<Result<()>> {
         self.is_over = true;
-        lock(&self.mailbox.contents).outcome.take()
+        lock(&self.exchange.mailbox.contents).outcome.take()
     }
 
     fn leave(&self) -> Progress {

@@ -4,13 +4,13 @@ use super::{ConnId, Outcome, Subscriptions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pubsub::event::{Event, Message};
 use crate::pubsub::topic::{Family, Incoming, Request, Topic, is_local};
+use crate::wait::Silence;
 use std::sync::Arc;
-use std::time::Instant;
 
 impl Subscriptions {
     pub fn receive(&mut self, id: ConnId, incoming: Incoming) {
         let Some(conn) = self.conns.get_mut(&id) else { return };
-        conn.quiet_since = Instant::now();
+        conn.silence = Silence::begin();
         let next = conn
             .awaited
             .front()
@@ -72,7 +72,7 @@ impl Subscriptions {
                 self.conns.entry(id).and_modify(|conn| conn.login = *login);
             }
             (Request::Unsubscribe(_), answer) => {
-                let _ = outcome.set(Ok(()));
+                outcome.set(Ok(()));
                 // Hanging up ends the subscription too.
                 answer.unwrap_or_else(|refusal| self.lose(id, refusal));
             }
@@ -96,7 +96,7 @@ impl Subscriptions {
                         .clone()
                         .within(format_args!("no longer subscribed to `{name:.64}`"))));
                 }
-                let _ = outcome.set(Err(refusal));
+                outcome.set(Err(refusal));
                 self.wanted
                     .entry(topic.clone())
                     .and_modify(|wanted| wanted.conns.retain(|conn| conn.0 != id));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 /// What the supervisor must do next.
 pub(in crate::pubsub) enum Job {
-    /// Find these a connection, after a failure or not.
+    /// Find connections for these topics. The flag says that a pause after a failure has ended.
     Place(Vec<Topic>, bool),
     Write(ConnId, Vec<Request>),
     /// Get a new token for this connection.
@@ -35,7 +35,7 @@ impl Subscriptions {
             if let Some(due) = conn.login.next_due() {
                 rest = rest.min(due.saturating_duration_since(now));
             }
-            let quiet = now.saturating_duration_since(conn.quiet_since);
+            let quiet = conn.silence.length(now);
             if conn.awaited.is_empty() && quiet >= self.ping_interval {
                 conn.ask(Request::Ping, Outcome::default());
             }
@@ -56,8 +56,10 @@ impl Subscriptions {
                 return Job::Rest(Duration::ZERO);
             }
         }
+        let is_urgent = mem::take(&mut self.is_urgent);
         match self.retry_at {
             _ if self.unplaced.is_empty() => Job::Rest(rest),
+            Some(at) if now < at && is_urgent => Job::Place(mem::take(&mut self.unplaced), false),
             Some(at) if now < at => Job::Rest(rest.min(at - now)),
             _ => Job::Place(mem::take(&mut self.unplaced), self.retry_at.take().is_some()),
         }

@@ -5,14 +5,14 @@ mod jobs;
 
 use std::collections::{HashMap, VecDeque};
 use std::mem;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::event::{Event, Inbox};
 use super::topic::{Request, Topic};
 use crate::error::{Error, Result};
 use crate::options::{Login, Protocol};
-use crate::wait::{Backoff, Cancel};
+use crate::wait::{Backoff, Cancel, Latch, Silence};
 
 pub(super) use jobs::Job;
 use jobs::expiring;
@@ -20,19 +20,19 @@ use jobs::expiring;
 const BACKOFF: Backoff = Backoff::millis(50, 2000);
 
 /// The first answer to a request, which its caller waits for.
-pub(super) type Outcome = Arc<OnceLock<Result<()>>>;
+pub(super) type Outcome = Arc<Latch<Result<()>>>;
 pub(super) type ConnId = u64;
 
 #[derive(Default)]
 struct Subscription {
-    /// Also tells it from an earlier subscription to the same topic.
+    /// The answer for the caller. It also tells this from an earlier subscription to the same topic.
     outcome: Outcome,
     /// Where it has been asked for, and whether each has confirmed it. Only a topic that each node
     /// of a cluster has its own messages for has several.
     conns: Vec<(ConnId, bool)>,
-    /// It has every connection that it needs.
+    /// The topic has every connection that it needs.
     is_placed: bool,
-    /// It has been confirmed once, and is not now.
+    /// The topic has been confirmed once, and is not now.
     interrupted: bool,
 }
 
@@ -47,7 +47,8 @@ struct Connection {
     /// Each request without an answer. The last `unsent` of them have not been written.
     awaited: VecDeque<(Request, Outcome)>,
     unsent: usize,
-    quiet_since: Instant,
+    /// The time since anything came, or since an answer became owed.
+    silence: Silence,
     hang_up: Cancel,
     login: Login,
 }
@@ -65,6 +66,8 @@ pub(super) struct Subscriptions {
     conns: HashMap<ConnId, Connection>,
     failures: u32,
     retry_at: Option<Instant>,
+    /// The unplaced topics don't wait for `retry_at`, as a new topic or connection has come.
+    is_urgent: bool,
 }
 
 impl Subscriptions {
@@ -81,12 +84,14 @@ impl Subscriptions {
             conns: HashMap::new(),
             failures: 0,
             retry_at: None,
+            is_urgent: false,
         }
     }
 
     pub fn subscribe(&mut self, topic: Topic) -> Vec<Outcome> {
         let subscription = self.wanted.entry(topic).or_insert_with_key(|topic| {
             self.unplaced.push(topic.clone());
+            self.is_urgent = true;
             Subscription::default()
         });
         vec![subscription.outcome.clone()]
@@ -96,7 +101,7 @@ impl Subscriptions {
     pub fn unsubscribe(&mut self, topic: Topic) -> Vec<Outcome> {
         self.resume(&topic);
         let Some(subscription) = self.wanted.remove(&topic) else { return Vec::new() };
-        let _ = subscription.outcome.set(Ok(()));
+        subscription.outcome.set(Ok(()));
         let ask = |(id, _): (ConnId, bool)| {
             let outcome = Outcome::default();
             self.conns.get_mut(&id)?.ask(Request::Unsubscribe(topic.clone()), outcome.clone());
@@ -107,11 +112,7 @@ impl Subscriptions {
 
     /// Gives up a subscription that has not been confirmed in time.
     pub fn withdraw(&mut self, topic: Topic, why: &Error) {
-        if self
-            .wanted
-            .get(&topic)
-            .is_some_and(|wanted| wanted.outcome.set(Err(why.clone())).is_ok())
-        {
+        if self.wanted.get(&topic).is_some_and(|wanted| wanted.outcome.set(Err(why.clone()))) {
             self.unsubscribe(topic);
         }
     }
@@ -136,7 +137,7 @@ impl Subscriptions {
             Connection {
                 awaited: VecDeque::new(),
                 unsent: 0,
-                quiet_since: Instant::now(),
+                silence: Silence::begin(),
                 hang_up,
                 login,
             },
@@ -205,7 +206,7 @@ impl Subscriptions {
         let is_whole =
             |wanted: &&Subscription| wanted.is_placed && wanted.conns.iter().all(|conn| conn.1);
         let Some(wanted) = self.wanted.get(topic).filter(is_whole) else { return };
-        let _ = wanted.outcome.set(Ok(()));
+        wanted.outcome.set(Ok(()));
         self.resume(topic);
         if self.interrupted == 0 && self.unplaced.is_empty() {
             (self.failures, self.last_failure) = (0, None);
@@ -223,6 +224,16 @@ impl Subscriptions {
     /// Notes a failure, and puts the next attempt off.
     fn back_off(&mut self, why: Error) {
         self.last_failure = Some(why);
+        self.postpone();
+    }
+
+    /// Has the unplaced topics placed at once.
+    pub fn hurry(&mut self) {
+        self.is_urgent = true;
+    }
+
+    /// Puts the next attempt at placing topics off, for longer each time.
+    pub fn postpone(&mut self) {
         if self.retry_at.is_none() {
             self.failures = self.failures.saturating_add(1);
             self.retry_at = Some(Instant::now() + BACKOFF.after(self.failures));
@@ -234,7 +245,7 @@ impl Subscriptions {
         conn.hang_up.cancel();
         for (request, outcome) in conn.awaited {
             if matches!(request, Request::Unsubscribe(_)) {
-                let _ = outcome.set(Ok(()));
+                outcome.set(Ok(()));
             }
         }
         let on_conn = self.wanted.iter().filter(|(_, wanted)| wanted.is_on(id));
@@ -258,7 +269,7 @@ impl Connection {
     fn take_unsent(&mut self, now: Instant) -> Vec<Request> {
         let sent = self.awaited.len() - mem::take(&mut self.unsent);
         if sent == 0 {
-            self.quiet_since = now;
+            self.silence = Silence::since(now);
         }
         self.awaited.range(sent..).map(|(request, _)| request.clone()).collect()
     }

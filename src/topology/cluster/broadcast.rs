@@ -5,17 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::node::Node;
-use super::node_conn::NodeConn;
 use super::nodes::Nodes;
 use super::slot_map::SlotMap;
 use crate::catalog::Batch;
 use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result};
+use crate::node::{Needs, Node};
 use crate::wait::Wait;
-
-/// How long one of them may take.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A node that gives no connection, or is slow, is left out. Returns the first other that refuses,
 /// and where its reply is.
@@ -26,18 +22,18 @@ pub(super) fn to_the_rest(
     wait: &Wait,
     frame: &mut Frame,
 ) -> Result<Option<(Arc<Node>, usize)>> {
-    let share = || wait.remaining().map(|left| wait.for_step().start(Some(PATIENCE.min(left / 2))));
-    let replicas = slot_map.shards.iter().flat_map(|shard| &shard.replicas).cloned();
+    let share = || wait.remaining().map(|_| wait.share());
+    let replicas = slot_map.replicas().cloned();
     let mut first_refusal = None;
     for node in replicas.chain(unlisted(nodes, slot_map, &share()?)) {
         let (wait, mut roots) = (share()?, Vec::new());
-        let conn = match NodeConn::open(&node.conns, || false, &wait) {
+        let conn = match node.main.open(Needs::default(), &wait) {
             Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
             Err(_) => continue,
             Ok(conn) => conn,
         };
         let told = conn
-            .post([command.clone()].into_iter(), &wait)
+            .post([command.clone()].into_iter(), None, &wait)
             .and_then(|mut posted| posted.collect(Duration::MAX, &wait, frame, &mut roots));
         let is_final =
             |root: &usize| frame.error(*root).is_some_and(|reply| !Error::from(reply).is_refusal());
@@ -57,8 +53,8 @@ pub(super) fn to_the_rest(
 /// What `CLUSTER SLOTS` leaves out: primaries without slots, and replicas that have copied nothing
 /// yet. Without `CLUSTER NODES`, as under an ACL, there are none.
 fn unlisted(nodes: &Nodes, slot_map: &SlotMap, wait: &Wait) -> Vec<Arc<Node>> {
-    let primary = &slot_map.shard(None, nodes.preference).primary;
-    let report: String = primary.ask_cluster("NODES", &wait.for_step()).unwrap_or_default();
+    let primary = &nodes.shard(slot_map, None).primary;
+    let report: String = primary.main.ask("CLUSTER", "NODES", wait).unwrap_or_default();
     let uses_names = primary.address().host().is_some_and(|host| host.parse::<IpAddr>().is_err());
     let node = |line: &str| {
         let mut fields = line.split(' ');
@@ -69,7 +65,7 @@ fn unlisted(nodes: &Nodes, slot_map: &SlotMap, wait: &Wait) -> Vec<Arc<Node>> {
             endpoint.split_once('@').and_then(|(at, rest)| Some((at.rsplit_once(':')?, rest)))?;
         let name = rest.split(',').nth(1).filter(|name| uses_names && !name.is_empty());
         let address = nodes.settings.addresses.apply(name.unwrap_or(ip), port.parse().ok()?);
-        (!is_down && !nodes.members.has(id)).then(|| Arc::new(nodes.new_node(address)))
+        (!is_down && !nodes.members.has(id)).then(|| Arc::new(nodes.untracked_node(&address)))
     };
     report.lines().filter_map(node).collect()
 }

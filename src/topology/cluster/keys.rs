@@ -1,6 +1,6 @@
 //! The keys of a batch of commands.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::slot::slot_of;
 use crate::catalog::{Batch, Keys};
@@ -10,13 +10,14 @@ use crate::error::{Error, Result};
 /// Finds keys through the command table, or else as the server has told.
 pub(super) struct BatchKeys<'a> {
     pub batch: &'a Batch,
-    told: HashMap<usize, Vec<Vec<u8>>>,
+    /// The keys that the server has named, by the index of their command.
+    told: BTreeMap<usize, Vec<Vec<u8>>>,
 }
 
 impl<'a> BatchKeys<'a> {
     /// For commands that are all in the table.
     pub fn known(batch: &'a Batch) -> Self {
-        Self { batch, told: HashMap::new() }
+        Self { batch, told: BTreeMap::new() }
     }
 
     /// If the table is not enough, `ask` runs a batch on any node and says where its replies are.
@@ -65,7 +66,9 @@ impl<'a> BatchKeys<'a> {
     pub fn each_key<'s>(&'s self, index: usize, mut visit: impl FnMut(&'s [u8])) {
         match self.batch.commands()[index].spec.keys {
             Keys::AskServer => {
-                self.told.get(&index).into_iter().flatten().for_each(|key| visit(key))
+                for key in self.told.get(&index).map_or(&[][..], Vec::as_slice) {
+                    visit(key);
+                }
             }
             keys => keys.for_each(self.batch.words(index), visit),
         }

@@ -17,12 +17,12 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The IDs of the nodes in the latest slot map.
 #[derive(Default)]
-pub(super) struct Members(Mutex<State>);
+pub(super) struct Members(Mutex<Known>);
 
 #[derive(Default)]
-struct State {
+struct Known {
     ids: HashSet<String>,
-    /// Where they are, but for those that have since failed to answer there.
+    /// The nodes' addresses, without those that have since failed to answer there.
     reachable: Vec<Address>,
 }
 
@@ -30,7 +30,7 @@ impl Members {
     pub fn set(&self, ranges: &[SlotRange], mut reachable: Vec<Address>) {
         fastrand::shuffle(&mut reachable);
         let ids = ranges.iter().flat_map(SlotRange::ids).map(Into::into).collect();
-        *lock(&self.0) = State { ids, reachable };
+        *lock(&self.0) = Known { ids, reachable };
     }
 
     pub fn has(&self, id: &str) -> bool {
@@ -53,14 +53,15 @@ impl Members {
     /// Refuses a map without any known node for as long as one of those still answers. Once none
     /// does, the cluster has been rebuilt.
     pub fn admit_map(&self, ranges: &[SlotRange], from: &Options, limits: &Limits) -> Result<()> {
-        let state = lock(&self.0);
-        if state.ids.is_empty()
-            || ranges.iter().flat_map(SlotRange::ids).any(|id| state.ids.contains(id))
+        let known = lock(&self.0);
+        if known.ids.is_empty()
+            || ranges.iter().flat_map(SlotRange::ids).any(|id| known.ids.contains(id))
         {
             return Ok(());
         }
-        let (reachable, wait) = (state.reachable.clone(), limits.start(None));
-        drop(state);
+        let reachable = known.reachable.clone();
+        drop(known);
+        let wait = limits.start(None);
         for member in reachable.into_iter().filter(|member| member != from.address()) {
             let limits = wait.for_step().start(Some(PATIENCE)).for_step();
             let dialed = Arc::new(from.moved_to(member.clone())).dial(&limits);

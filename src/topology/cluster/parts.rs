@@ -7,17 +7,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::keys::BatchKeys;
-use super::node::Node;
+use super::nodes::Destination;
 use super::plan::Plan;
-use super::redirect::Target;
-use super::slot_map::SlotMap;
-use crate::catalog::{ASKING, Batch, Command, Keys, Spec};
+use super::redirect::{Target, with_asking};
+use crate::catalog::{Batch, Command, Spec};
 use crate::error::Result;
+use crate::node::{Needs, Node};
 
 /// The parts that one node gets in one round.
 pub(super) struct NodeBatch {
-    pub node: Arc<Node>,
-    pub is_to_replica: bool,
+    pub to: Destination,
     pub parts: Vec<usize>,
 }
 
@@ -26,7 +25,7 @@ struct Redirect {
     target: Target,
     /// The node's error reply, if there was one.
     refusal: Option<usize>,
-    /// Is sent instead of a blocking command that has used some of its time.
+    /// What is sent instead of a blocking command that has used some of its time.
     shortened: Option<Batch>,
 }
 
@@ -75,13 +74,24 @@ impl<'a> Parts<'a> {
     }
 
     /// The commands to send for some parts.
-    pub fn commands(&self, parts: &[usize]) -> impl Iterator<Item = (&Batch, Range<usize>)> {
+    pub fn commands(
+        &self,
+        parts: &[usize],
+    ) -> impl Iterator<Item = (&Batch, Range<usize>)> + Clone {
         parts.iter().flat_map(|&part| {
-            let asking = self.is_asking(part).then(|| (&*ASKING, 0..1));
-            let probe = self.probes.get(&part).map(|probe| (probe, 0..1));
-            let before_probe = asking.clone().filter(|_| probe.is_some());
-            [before_probe, probe, asking, Some(self.encoded(part))].into_iter().flatten()
+            let is_asking = self.is_asking(part);
+            let probe = self.probes.get(&part).map(|probe| with_asking(is_asking, (probe, 0..1)));
+            probe.into_iter().flatten().chain(with_asking(is_asking, self.encoded(part)))
         })
+    }
+
+    pub fn needs(&self, parts: &[usize]) -> Needs {
+        Needs::of(parts.iter().map(|&part| self.command(part)))
+    }
+
+    #[inline]
+    pub fn slot(&self, part: usize) -> Option<u16> {
+        self.plan.parts[part].slot
     }
 
     #[inline]
@@ -100,7 +110,7 @@ impl<'a> Parts<'a> {
     }
 
     pub fn suit_replicas(&self) -> bool {
-        (0..self.roots.len()).all(|part| suits_a_replica(self.spec(part)))
+        (0..self.roots.len()).all(|part| self.spec(part).suits_a_replica())
     }
 
     pub fn any_write_is_answered(&self) -> bool {
@@ -147,29 +157,22 @@ impl<'a> Parts<'a> {
         self.redirects.get(&part).map(|redirect| &redirect.target)
     }
 
-    pub fn by_node(
+    /// Sorts the parts that can go in this round by their nodes. `by_slot` names the destination of
+    /// a part that has not been redirected.
+    pub fn by_node<'d>(
         &self,
         pending: &[usize],
-        slot_map: &SlotMap,
-        preference: usize,
-        use_replicas: bool,
+        mut by_slot: impl FnMut(Option<u16>) -> (&'d Arc<Node>, bool),
     ) -> Vec<NodeBatch> {
         let mut batches: Vec<NodeBatch> = Vec::new();
         // Where each slot's parts go in this round, or `None` once the rest must wait for the next.
         let mut next_nodes: HashMap<Option<u16>, Option<&Arc<Node>>> = HashMap::new();
-        let pick = fastrand::usize(..);
         for &part in pending {
-            let slot = self.plan.parts[part].slot;
-            let shard = slot_map.shard(slot, preference);
-            let replica = || {
-                shard
-                    .replicas
-                    .get(pick.checked_rem(shard.replicas.len())?)
-                    .filter(|replica| !replica.is_suspect())
+            let slot = self.slot(part);
+            let (node, is_replica) = match self.target(part).and_then(Target::node) {
+                Some(node) => (node, false),
+                None => by_slot(slot),
             };
-            let (target, replica) =
-                (self.target(part).and_then(Target::node), use_replicas.then(replica).flatten());
-            let node = target.or(replica).unwrap_or(&shard.primary);
             if !self.redirects.is_empty() {
                 let next_node = next_nodes.entry(slot).or_insert(Some(node));
                 let is_open = next_node.is_some_and(|next_node| Arc::ptr_eq(next_node, node));
@@ -181,17 +184,14 @@ impl<'a> Parts<'a> {
                     continue;
                 }
             }
-            match batches.iter_mut().find(|batch| Arc::ptr_eq(&batch.node, node)) {
+            match batches.iter_mut().find(|batch| Arc::ptr_eq(&batch.to.node, node)) {
                 Some(batch) => batch.parts.push(part),
                 None => batches.push(NodeBatch {
-                    node: node.clone(),
-                    is_to_replica: target.is_none() && replica.is_some(),
+                    to: Destination { node: node.clone(), is_replica },
                     parts: vec![part],
                 }),
             }
         }
-        // Threads that take their connections in one order can't hold each other up for good.
-        batches.sort_unstable_by(|a, b| a.node.address().cmp(b.node.address()));
         batches
     }
 
@@ -226,13 +226,4 @@ impl<'a> Parts<'a> {
         }
         overtaken.into_iter().for_each(|(part, refusal)| self.roots[part] = Some(refusal));
     }
-}
-
-/// A cursor only holds on the node that gave it, and a key's idle time and a channel's subscribers
-/// only count on the primary.
-fn suits_a_replica(spec: &Spec) -> bool {
-    spec.read_only
-        && spec.keys != Keys::None
-        && !spec.name.ends_with("SCAN")
-        && !matches!(spec.name, "FT.AGGREGATE" | "TOUCH" | "PUBSUB SHARDNUMSUB")
 }

@@ -1,11 +1,13 @@
 //! What to do when a node does not run a command: where to go, how soon, and how often.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::node::Node;
 use super::nodes::Nodes;
+use crate::catalog::{ASKING, Batch};
 use crate::codec::Frame;
 use crate::error::{Error, ErrorKind, Result};
+use crate::node::Node;
 use crate::observe::ConnectionEvent;
 use crate::wait::{Backoff, Wait};
 
@@ -25,6 +27,12 @@ pub(super) enum Target {
     Ask(Arc<Node>),
 }
 
+/// How the first try of a command has ended, for the planner to go on from.
+pub(super) struct Detour {
+    pub target: Target,
+    pub attempts: Attempts,
+}
+
 impl Target {
     pub fn node(&self) -> Option<&Arc<Node>> {
         match self {
@@ -40,12 +48,13 @@ impl Target {
 
 impl Nodes {
     /// Notes that `node` failed a command. Unless the error is final, says where to try next.
-    pub fn target_after(&self, error: &Error, node: &Node) -> Option<Target> {
+    pub(super) fn target_after(&self, error: &Error, node: &Node) -> Option<Target> {
         if error.is_redirect() {
             let (slot, endpoint) = error.server()?.message().split_once(' ')?;
             let (host, port) = endpoint.rsplit_once(':')?;
             let target = self.announced(host, port.parse().ok()?, node);
-            let (to, is_ask) = (target.as_deref().map(Node::address), error.code() == Some("ASK"));
+            let to = target.as_deref().map(Node::address);
+            let is_ask = error.code() == Some("ASK");
             self.options.observers.connection(&ConnectionEvent::Redirect {
                 from: node.address(),
                 to,
@@ -54,14 +63,16 @@ impl Nodes {
             if is_ask {
                 return Some(target.map_or(Target::BySlot, Target::Ask));
             }
-            if let (Some(slot_map), Ok(slot)) = (self.known_slot_map(), slot.parse()) {
-                slot_map.note_loss(slot, node);
+            if let (Some(slot_map), Ok(slot)) = (self.known_slot_map(), slot.parse())
+                && slot_map.gives(slot, node)
+            {
+                node.tenure().cancel();
             }
             self.mark_stale(target.as_deref());
             Some(target.map_or(Target::BySlot, Target::Moved))
         } else if error.is_connection_failure() || error.is_refusal() {
             if error.code() != Some("TRYAGAIN") {
-                node.set_suspect(true);
+                node.health.mark_failed();
                 self.mark_stale(None);
             }
             Some(Target::BySlot)
@@ -69,6 +80,14 @@ impl Nodes {
             None
         }
     }
+}
+
+/// One command to send, with `ASKING` before it if `is_asking`.
+pub(super) fn with_asking(
+    is_asking: bool,
+    command: (&Batch, Range<usize>),
+) -> impl Iterator<Item = (&Batch, Range<usize>)> + Clone {
+    is_asking.then(|| (&*ASKING, 0..1)).into_iter().chain([command])
 }
 
 /// Takes the reply to one command from `roots`, after that to its `ASKING` if there was one. A

@@ -5,23 +5,22 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::node::Node;
 use super::slot::SLOTS;
 use super::slot_range::SlotRange;
 use crate::address::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::wait::Cancel;
+use crate::node::Node;
 
-pub(super) struct Shard {
+pub(crate) struct Shard {
     pub primary: Arc<Node>,
     pub replicas: Vec<Arc<Node>>,
     /// Names the shard, whichever node is its primary by then.
     pub first_slot: u16,
-    /// Given when the primary is seen to have lost one of its slots.
-    pub lost_slot: Cancel,
+    /// Its place in [`SlotMap::shards`].
+    pub index: usize,
 }
 
-pub(super) struct SlotMap {
+pub(crate) struct SlotMap {
     /// In the order of their primaries' addresses. There is at least one.
     pub shards: Vec<Shard>,
     /// For each slot, an index into `shards` or `u16::MAX`.
@@ -31,7 +30,7 @@ pub(super) struct SlotMap {
 
 impl SlotMap {
     /// `node` finds a node by its announced host and port, if it can be reached.
-    pub fn new(
+    pub(super) fn new(
         ranges: &[SlotRange],
         asked_at: Instant,
         node: impl Fn(&str, u16) -> Option<Arc<Node>>,
@@ -47,7 +46,7 @@ impl SlotMap {
                         primary,
                         replicas: nodes.flatten().collect(),
                         first_slot: *range.slots.start(),
-                        lost_slot: Cancel::new(),
+                        index: 0,
                     },
                     Vec::new(),
                 )
@@ -68,42 +67,40 @@ impl SlotMap {
                 .for_each(|slot| owners[usize::from(slot)] = index as u16);
         }
         Ok(Self {
-            shards: by_primary.into_values().map(|(shard, _)| shard).collect(),
+            shards: by_primary
+                .into_values()
+                .enumerate()
+                .map(|(index, (shard, _))| Shard { index, ..shard })
+                .collect(),
             owners,
             asked_at,
         })
     }
 
-    /// Keeps the `lost_slot` signal of each primary that still has all its slots, and gives the
-    /// others.
-    pub fn succeed(&mut self, earlier: &Self) {
+    /// The primaries of `earlier` that no longer have all of their slots.
+    pub fn losers_since<'a>(&self, earlier: &'a Self) -> impl Iterator<Item = &'a Arc<Node>> {
         let place = |shard: &Shard| {
             self.shards
                 .binary_search_by_key(&shard.primary.address(), |own| own.primary.address())
                 .ok()
         };
+        // Each earlier shard's place in this map, for as long as all of its slots are found there.
         let mut successors = Vec::from_iter(earlier.shards.iter().map(place));
         for (&was, &is) in earlier.owners.iter().zip(&self.owners) {
             if let Some(successor) = successors.get_mut(usize::from(was)) {
                 successor.take_if(|successor| *successor != usize::from(is));
             }
         }
-        for (Shard { lost_slot, .. }, successor) in earlier.shards.iter().zip(successors) {
-            match successor {
-                Some(successor) if !lost_slot.is_cancelled() => {
-                    self.shards[successor].lost_slot = lost_slot.clone()
-                }
-                _ => lost_slot.cancel(),
-            }
-        }
+        earlier
+            .primaries()
+            .zip(successors)
+            .filter_map(|(node, successor)| successor.is_none().then_some(node))
     }
 
-    /// Notes that `node` has said that `slot` is another's.
-    pub fn note_loss(&self, slot: usize, node: &Node) {
+    /// Whether this map gives `slot` to `node`.
+    pub fn gives(&self, slot: usize, node: &Node) -> bool {
         let owner = self.owners.get(slot).and_then(|&owner| self.shards.get(usize::from(owner)));
-        if let Some(shard) = owner.filter(|shard| shard.primary.address() == node.address()) {
-            shard.lost_slot.cancel();
-        }
+        owner.is_some_and(|shard| shard.primary.address() == node.address())
     }
 
     /// Without a slot, or for one that nobody serves, it is a shard that seems to be up: its node
@@ -116,7 +113,7 @@ impl SlotMap {
                 after
                     .iter()
                     .chain(before)
-                    .find(|shard| !shard.primary.is_suspect())
+                    .find(|shard| !shard.primary.health.is_suspect())
                     .unwrap_or(&after[0])
             })
     }
@@ -125,8 +122,12 @@ impl SlotMap {
         self.shards.iter().flat_map(|shard| [&shard.primary].into_iter().chain(&shard.replicas))
     }
 
-    pub fn primaries(&self) -> Vec<Address> {
-        self.shards.iter().map(|shard| shard.primary.address().clone()).collect()
+    pub fn primaries(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.shards.iter().map(|shard| &shard.primary)
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.shards.iter().flat_map(|shard| &shard.replicas)
     }
 
     /// Each primary of `earlier` that has been replaced, and its successor. That is a node which
@@ -135,12 +136,13 @@ impl SlotMap {
         &'a self,
         earlier: &'a Self,
     ) -> impl Iterator<Item = (&'a Address, &'a Address)> {
-        let (present, former) = (self.primaries(), earlier.primaries());
+        let has_primary =
+            |map: &Self, address| map.primaries().any(|node| node.address() == address);
         earlier.shards.iter().filter_map(move |shard| {
             let successor =
                 self.shards.get(usize::from(self.owners[usize::from(shard.first_slot)]))?;
             let (from, to) = (shard.primary.address(), successor.primary.address());
-            (!present.contains(from) && !former.contains(to)).then_some((from, to))
+            (!has_primary(self, from) && !has_primary(earlier, to)).then_some((from, to))
         })
     }
 

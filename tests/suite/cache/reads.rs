@@ -127,8 +127,9 @@ fn only_keys_with_a_prefix_are_kept() {
         let (cache, mut conn) = open(redis.cache().prefixes(["user:", "page:"]));
         conn.mset([("user:1", 1), ("job:1", 2)]).and(conn.sadd("set", 1)).unwrap();
         for _ in 0..2 {
-            assert_eq!(conn.mget(["user:1", "job:1", "set"]).unwrap(), [Some(1), Some(2), None]);
+            // This one passes through, and so drops the entry of its first key.
             assert_eq!(conn.exists(["user:1", "job:1"]).unwrap(), 2);
+            assert_eq!(conn.mget(["user:1", "job:1", "set"]).unwrap(), [Some(1), Some(2), None]);
         }
         assert!(is_hit(&cache, "user:1") && !is_hit(&cache, "job:1"));
         assert_eq!(cache.stats().entries, 1);

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::aggregate::AggregateQuery;
 use super::replies::rows;
-use crate::client::Client;
+use crate::catalog::Origin;
+use crate::client::{Client, call};
 use crate::codec::{Arg, ArgList, FromReply, Reply};
 use crate::error::Result;
 
@@ -15,7 +16,8 @@ const DELETE_LIMIT: Duration = Duration::from_secs(1);
 /// An iterator over an aggregation. It is not for a `Pipeline`. Needs the `modules` feature.
 pub trait SearchIterators: Client {
     /// Like [`ft_aggregate`](super::SearchCommands::ft_aggregate), but fetches the rows as they are
-    /// needed, through a cursor. In a cluster, every page comes from the same primary.
+    /// needed, through a cursor. Every page comes from the same server, and the iterator fails if
+    /// that is gone.
     fn ft_aggregate_iter<T: FromReply>(
         &mut self,
         index: impl Arg,
@@ -23,7 +25,14 @@ pub trait SearchIterators: Client {
     ) -> AggregateRows<'_, Self, T> {
         let (index, query) =
             (ArgList::from_iter([index]), Some(ArgList::from_iter([query.args(true)])));
-        AggregateRows { client: self, index, query, cursor: 0, page: Vec::new().into_iter() }
+        AggregateRows {
+            client: self,
+            index,
+            query,
+            cursor: 0,
+            origin: Origin::default(),
+            page: Vec::new().into_iter(),
+        }
     }
 }
 
@@ -39,6 +48,7 @@ pub struct AggregateRows<'a, C: Client + ?Sized, T> {
     query: Option<ArgList>,
     /// 0 while the server has none.
     cursor: u64,
+    origin: Origin,
     page: std::vec::IntoIter<T>,
 }
 
@@ -51,10 +61,9 @@ impl<C: Client + ?Sized, T> AggregateRows<'_, C, T> {
 
     fn delete_cursor(&mut self) {
         if let cursor @ 1.. = std::mem::take(&mut self.cursor) {
-            let _ = self
-                .client
-                .with_timeout(DELETE_LIMIT)
-                .call::<()>("FT.CURSOR", ("DEL", &self.index, cursor));
+            let client = &mut self.client.with_timeout(DELETE_LIMIT);
+            let args = ("DEL", &self.index, cursor);
+            let _ = call::page(client, "FT.CURSOR", &args, &self.origin, |_| Ok(()));
         }
     }
 }
@@ -71,10 +80,11 @@ impl<C: Client + ?Sized, T: FromReply> Iterator for AggregateRows<'_, C, T> {
                 *cursor = parts.convert()?;
                 page.read(rows)
             };
+            let (client, index, origin) = (&mut *self.client, &self.index, &self.origin);
             let page = match self.query.take() {
-                Some(query) => self.client.call_with("FT.AGGREGATE", (&self.index, query), read),
+                Some(query) => call::page(client, "FT.AGGREGATE", &(index, query), origin, read),
                 None if present == 0 => return None,
-                None => self.client.call_with("FT.CURSOR", ("READ", &self.index, present), read),
+                None => call::page(client, "FT.CURSOR", &("READ", index, present), origin, read),
             };
             match page {
                 Ok(page) => self.page = page.into_iter(),

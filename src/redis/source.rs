@@ -1,9 +1,9 @@
 //! What every kind of shared client can do.
 
-mod retry;
-
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "cache")]
+use super::Redis;
 use crate::client::Client;
 use crate::error::Result;
 use crate::pool::{Pool, PoolStats, PooledConn};
@@ -77,17 +77,14 @@ pub(crate) trait Checkout {
     where
         Self: Source;
 
-    /// Itself, or for a `Redis` the source that it holds.
+    /// The same client as a `Redis`, which shares its connections.
     #[cfg(feature = "cache")]
-    fn innermost(&self) -> &dyn std::any::Any;
+    fn to_redis(&self) -> Redis;
 }
 
 /// Implements [`Source`] with a type's own methods, and gives the type those that it lacks.
 macro_rules! source {
     ($type:ty, $conn:ty) => {
-        $crate::source::source!($type, $conn, |this| this);
-    };
-    ($type:ty, $conn:ty, |$this:ident| $innermost:expr) => {
         impl $type {
             /// Like [`get`](Self::get), but waiting and connecting take at most `limit` in all.
             /// This replaces `wait_timeout`. A pool with `wait(false)` still does not wait. Where
@@ -103,20 +100,19 @@ macro_rules! source {
             }
         }
 
-        impl $crate::source::Checkout for $type {
+        impl $crate::redis::source::Checkout for $type {
             fn checkout(&self, limits: &$crate::wait::Limits) -> Result<$conn> {
                 limits.require_uncancelled().map_err(|error| error.on(self.options().address()))?;
                 self.get_under(limits)
             }
 
             #[cfg(feature = "cache")]
-            fn innermost(&self) -> &dyn std::any::Any {
-                let $this = self;
-                $innermost
+            fn to_redis(&self) -> $crate::Redis {
+                self.clone().into()
             }
         }
 
-        impl $crate::source::Source for $type {
+        impl $crate::Source for $type {
             type Conn = $conn;
 
             fn get(&self) -> Result<$conn> {
@@ -150,6 +146,6 @@ macro_rules! source {
     };
 }
 
-pub(crate) use source;
+pub(super) use source;
 
 source!(Pool, PooledConn);

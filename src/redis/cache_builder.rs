@@ -3,22 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::core::{Core, Stripes};
-use super::store::Store;
-use super::trackers::Trackers;
-use super::{Cache, heartbeat};
-use crate::any_source::{AnySource, on_source};
+use super::{Cache, Redis, Source};
+use crate::cache::CacheSettings;
 use crate::codec::{ArgList, Args};
 use crate::error::{Error, Result};
-use crate::source::Source;
-use crate::wait::Cancel;
 
 /// The settings of a [`Cache`], from [`Cache::builder`]. Needs the `cache` feature.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CacheBuilder {
-    /// `None` if it is a cache itself.
-    source: Option<AnySource>,
+    source: Redis,
     max_bytes: usize,
     max_age: Duration,
     max_silence: Duration,
@@ -28,7 +22,7 @@ pub struct CacheBuilder {
 impl CacheBuilder {
     pub(super) fn new(source: &impl Source) -> Self {
         Self {
-            source: AnySource::of(source),
+            source: source.to_redis(),
             max_bytes: 64 << 20,
             max_age: Duration::from_secs(600),
             max_silence: Duration::from_secs(2),
@@ -62,8 +56,10 @@ impl CacheBuilder {
 
     /// Checks the settings. It does not connect yet.
     pub fn build(self) -> Result<Cache> {
-        let source =
-            self.source.ok_or_else(|| Error::config("the source of a cache is a cache already"))?;
+        let engine = self.source.engine();
+        if engine.cache().is_some() {
+            return Err(Error::config("the source of a cache is a cache already"));
+        }
         let mistakes = [
             (self.max_bytes == 0, "max_bytes is zero"),
             (self.max_age.is_zero(), "max_age is zero"),
@@ -78,17 +74,12 @@ impl CacheBuilder {
         }
         let prefixes =
             self.prefixes.map(|list| list.words().map(|words| words.map(Vec::from).collect()));
-        let options = on_source!(&source, |source| source.options()).clone();
-        let trackers =
-            Arc::new(Trackers::new(source, Store::new(self.max_bytes), self.max_silence));
-        let core = Core {
-            trackers,
-            options,
+        let settings = CacheSettings {
+            max_bytes: self.max_bytes,
             max_age: self.max_age,
+            max_silence: self.max_silence,
             prefixes: prefixes.transpose()?,
-            stop: Cancel::new(),
         };
-        heartbeat::start(&core.trackers, &core.stop)?;
-        Ok(Cache(Arc::new(Stripes::new(core))))
+        Ok(Cache(Redis { engines: engine.with_cache(settings).map(Arc::new).collect() }))
     }
 }

@@ -1,0 +1,176 @@
+//! Deciding for each call whether it can be answered from the cache.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use super::entry::Answer;
+use super::lease::Moment;
+use super::lookup::Lookup;
+use super::pass_through::PassThrough;
+use super::{LocalCache, by_key};
+use crate::catalog::{Batch, Caching, Command, Effect, Request};
+use crate::client::{Exclusive, Pipeline, Replies};
+use crate::codec::{ArgList, Frame, Parser, Pushes};
+use crate::error::Result;
+use crate::node::Latest;
+use crate::wait::{Limits, Wait};
+
+/// A reply up to this many bytes is copied under the store's lock, which is cheaper than sharing
+/// it.
+const SHORT_REPLY: usize = 4096;
+
+impl LocalCache {
+    /// Runs one command, and leaves its reply in `latest`. `stripe` picks the counters.
+    #[inline]
+    pub fn call(
+        &self,
+        request: &Request<'_>,
+        limits: &Limits,
+        stripe: usize,
+        latest: &mut Latest,
+    ) -> Result<()> {
+        let caching = request.command.spec.caching;
+        let may_be_kept = caching.is_kept() && !request.streams() && !request.has_large();
+        if may_be_kept
+            && caching != Caching::KeptByKey
+            && self.take_short_hit(request.without_large().bytes(), limits, stripe, latest)?
+        {
+            return Ok(());
+        }
+        self.look_up_or_pass_through(request, may_be_kept, limits, stripe, latest)
+    }
+
+    /// Puts the reply into `latest`, if it is a short one and in memory.
+    #[inline]
+    fn take_short_hit(
+        &self,
+        command: &[u8],
+        limits: &Limits,
+        stripe: usize,
+        latest: &mut Latest,
+    ) -> Result<bool> {
+        let now = Instant::now();
+        let contents = self.store.read();
+        let reply = contents.get(command, Moment::of(now)).map(Answer::reply);
+        let is_usable = |reply: &&[u8]| reply.len() <= SHORT_REPLY && !limits.are_over_at(now);
+        let Some(reply) = reply.filter(is_usable) else { return Ok(false) };
+        self.counters[stripe].hits.fetch_add(1, Ordering::Relaxed);
+        latest.cache_hit = Some(true);
+        let mut parser = Parser::new(self.options.max_reply_bytes);
+        parser.feed(reply, latest.empty_frame(), Pushes::Skip).map(|_| true)
+    }
+
+    fn look_up_or_pass_through(
+        &self,
+        request: &Request<'_>,
+        may_be_kept: bool,
+        limits: &Limits,
+        stripe: usize,
+        latest: &mut Latest,
+    ) -> Result<()> {
+        let wait = limits.begin(self.options.timeout)?;
+        // A key that is too large to be in this batch is too large to be cached.
+        let batch = request.without_large();
+        if may_be_kept && let Some(answers) = self.look_up(batch, &wait, stripe, latest)? {
+            let limit = self.options.max_reply_bytes;
+            return by_key::join(batch, &answers, limit, latest.empty_frame(), drop);
+        }
+        self.passing_through(batch, |reads| self.topology.call(request, reads, &wait, latest))
+    }
+
+    pub fn run(
+        &self,
+        pipeline: &Pipeline,
+        wait: &Wait,
+        stripe: usize,
+        latest: &mut Latest,
+    ) -> Result<Replies> {
+        let batch = pipeline.batch()?;
+        let only_reads = |command: &Command| {
+            command.spec.read_only && command.spec.effect == Effect::None && !command.blocks()
+        };
+        if !pipeline.is_atomic()
+            && batch.commands().iter().all(only_reads)
+            && let Some(answers) = self.look_up(batch, wait, stripe, latest)?
+        {
+            let mut frame = Frame::with_room_for(answers.len());
+            let mut roots = Vec::with_capacity(batch.len());
+            let limit = self.options.max_reply_bytes;
+            by_key::join(batch, &answers, limit, &mut frame, |root| roots.push(root))?;
+            return pipeline.finish(frame, roots);
+        }
+        self.passing_through(batch, |reads| self.topology.run(pipeline, reads, wait, latest))
+    }
+
+    pub fn lend(
+        &self,
+        keys: &ArgList,
+        limits: &Limits,
+        wait: &Wait,
+        latest: &mut Latest,
+        work: Exclusive<'_>,
+    ) -> Result<()> {
+        self.topology.lend(keys, limits, wait, latest, &mut |client, limits| {
+            work(&mut PassThrough { client, cache: self }, limits)
+        })
+    }
+
+    /// The answers to what a batch of reads is split into, or `None` if it is to pass through whole.
+    fn look_up(
+        &self,
+        batch: &Batch,
+        wait: &Wait,
+        stripe: usize,
+        latest: &mut Latest,
+    ) -> Result<Option<Vec<Answer>>> {
+        let reads = by_key::split(batch)?;
+        let mut misses = Vec::with_capacity(reads.len());
+        for index in 0..reads.len() {
+            if self.keeps(&reads, index) {
+                misses.push(index);
+            } else if self.covered_keys(&reads, index) > 0 {
+                // This read would see newer values than a later one that is answered from memory.
+                return Ok(None);
+            }
+        }
+        let wanted = misses.len();
+        if wanted == 0 {
+            return Ok(None);
+        }
+        let mut lookup = Lookup::new(self, &reads, wait);
+        lookup.take_hits(&mut misses);
+        let counters = &self.counters[stripe];
+        counters.hits.fetch_add((wanted - misses.len()) as u64, Ordering::Relaxed);
+        counters.misses.fetch_add(misses.len() as u64, Ordering::Relaxed);
+        latest.cache_hit = Some(misses.is_empty());
+        let fetched = lookup.fetch(misses);
+        latest.server = lookup.asked;
+        fetched?;
+        self.complete(&reads, lookup.answers, wait, latest).map(Some)
+    }
+
+    /// Has the topology run the reads that have no answer.
+    fn complete(
+        &self,
+        reads: &Batch,
+        mut answers: Vec<Option<Answer>>,
+        wait: &Wait,
+        latest: &mut Latest,
+    ) -> Result<Vec<Answer>> {
+        let left = Vec::from_iter((0..reads.len()).filter(|&index| answers[index].is_none()));
+        if !left.is_empty() {
+            let mut rest = Batch::default();
+            left.iter().for_each(|&index| rest.push_copy(reads, index));
+            let rest = Pipeline::allowing_errors(rest);
+            let replies = self.passing_through(rest.batch()?, |reads| {
+                self.topology.run(&rest, reads, wait, latest)
+            })?;
+            let (frame, roots) = replies.raw();
+            for (&index, &root) in left.iter().zip(roots) {
+                answers[index] = Some(Answer::unkept(frame, root)?);
+            }
+        }
+        // Unlike `flatten`, this reuses the list's memory.
+        Ok(answers.into_iter().map_while(|answer| answer).collect())
+    }
+}

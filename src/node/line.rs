@@ -1,0 +1,158 @@
+//! The way to a node for one call: a pooled connection, or the shared one.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::shared::{Dialer, Exchange, SharedConn, Submitted};
+use super::{Lane, Latest};
+use crate::catalog::{Batch, Origin, Request};
+use crate::client::{MultiProbe, Pipeline, Replies};
+use crate::codec::{Frame, RawReplies};
+use crate::error::{Error, Result};
+use crate::pool::Loan;
+use crate::wait::{OnSilence, Wait};
+
+/// A connection on which nothing of the call has been sent yet.
+pub(crate) enum Line<'a> {
+    Pooled(Loan),
+    Shared { conn: Arc<SharedConn>, dialer: &'a Dialer, may_multi: &'a AtomicBool },
+}
+
+/// Commands that are on their way.
+pub(crate) enum Posted {
+    Pooled(Loan),
+    Shared(Submitted),
+}
+
+impl<'a> Line<'a> {
+    #[inline]
+    pub(super) fn shared(lane: &'a Lane, dialer: &'a Dialer, conn: Arc<SharedConn>) -> Self {
+        Self::Shared { conn, dialer, may_multi: &lane.may_multi }
+    }
+
+    /// Runs one command, and leaves its reply in `latest`. `slot` is what a cluster has routed it
+    /// by.
+    #[inline]
+    pub fn call(
+        self,
+        request: &Request<'_>,
+        slot: Option<u16>,
+        wait: &Wait,
+        on_silence: OnSilence<'_>,
+        latest: &mut Latest,
+    ) -> Result<()> {
+        match self {
+            Self::Pooled(mut conn) => {
+                latest.server = Some(conn.shared_options());
+                if let Some(origin) = request.origin {
+                    conn.show_to(origin, slot, wait)?;
+                }
+                latest.frame().trade(conn.dispatch_within(request, wait, on_silence)?);
+                Ok(())
+            }
+            Self::Shared { conn, dialer, .. } => dialer.on_live_conn(conn, wait, |conn| {
+                latest.server = Some(conn.options.clone());
+                if let Some(origin) = request.origin {
+                    conn.show_to(origin, slot, wait)?;
+                }
+                let mut call = conn.submit(Exchange::of(request)?, wait)?;
+                call.finish_watching(wait, on_silence)?;
+                call.exchange.swap_replies(&mut latest.replies);
+                Ok(())
+            }),
+        }
+    }
+
+    /// Runs a whole pipeline.
+    pub fn run(self, pipeline: &Pipeline, wait: &Wait, latest: &mut Latest) -> Result<Replies> {
+        let (conn, dialer, may_multi) = match self {
+            Self::Pooled(mut conn) => {
+                latest.server = Some(conn.shared_options());
+                return conn.finish_pipeline(pipeline, wait);
+            }
+            Self::Shared { conn, dialer, may_multi } => (conn, dialer, may_multi),
+        };
+        let probe = match may_multi.load(Ordering::Relaxed) {
+            true => MultiProbe::NotNeeded,
+            false => MultiProbe::EmptyTransaction,
+        };
+        pipeline.run_over(probe, |batches, replies: &mut RawReplies| {
+            if batches.iter().all(|batch| batch.len() == 0) {
+                return Ok(());
+            }
+            dialer.on_live_conn(conn.clone(), wait, |conn| {
+                latest.server = Some(conn.options.clone());
+                let commands = batches.iter().map(|&batch| (batch, 0..batch.len()));
+                let mut call = conn.submit(Exchange::of_batches(commands)?, wait)?;
+                call.finish(wait)?;
+                call.exchange.swap_replies(replies);
+                Ok(())
+            })?;
+            if pipeline.is_atomic() {
+                may_multi.store(replies.frame.error(replies.roots[0]).is_none(), Ordering::Relaxed);
+            }
+            Ok(())
+        })
+    }
+
+    /// Sends commands, with no other caller's between them, and does not wait for their replies.
+    /// For a page of an iterator, `cursor` is its origin and the slot that it was routed by.
+    pub fn post<'b>(
+        self,
+        commands: impl Iterator<Item = (&'b Batch, Range<usize>)> + Clone,
+        cursor: Option<(&Origin, Option<u16>)>,
+        wait: &Wait,
+    ) -> Result<Posted> {
+        match self {
+            Self::Pooled(mut conn) => {
+                if let Some((origin, slot)) = cursor {
+                    conn.show_to(origin, slot, wait)?;
+                }
+                conn.post(wait, |out| {
+                    commands.into_iter().try_for_each(|(batch, range)| out.add(batch, range))
+                })?;
+                Ok(Posted::Pooled(conn))
+            }
+            Self::Shared { conn, dialer, .. } => dialer.on_live_conn(conn, wait, |conn| {
+                if let Some((origin, slot)) = cursor {
+                    conn.show_to(origin, slot, wait)?;
+                }
+                conn.submit(Exchange::of_batches(commands.clone())?, wait).map(Posted::Shared)
+            }),
+        }
+    }
+}
+
+impl Posted {
+    /// Adds the replies to `frame`, and where each starts to `roots`. It returns `false` if the
+    /// node says nothing for as long as `patience`, and can then be called again.
+    pub fn collect(
+        &mut self,
+        patience: Duration,
+        wait: &Wait,
+        frame: &mut Frame,
+        roots: &mut Vec<usize>,
+    ) -> Result<bool> {
+        let found = |root| roots.push(root);
+        match self {
+            Self::Pooled(conn) => conn.collect_patiently(patience, wait, frame, found),
+            Self::Shared(call) => {
+                if call.stays_silent(patience, wait) {
+                    return Ok(false);
+                }
+                call.finish(wait)?;
+                call.exchange.collect(frame, found).map(|()| true)
+            }
+        }
+    }
+
+    /// Stops waiting, and adds to `why` whether the commands have left.
+    pub fn abandon(&mut self, why: Error) -> Error {
+        match self {
+            Self::Pooled(conn) => conn.fail(why),
+            Self::Shared(call) => call.abandon(why),
+        }
+    }
+}

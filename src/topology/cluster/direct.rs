@@ -1,0 +1,71 @@
+//! The first try of a command that one node can answer. It needs no plan, and allocates nothing.
+
+use std::sync::Arc;
+
+use super::keys::BatchKeys;
+use super::nodes::{Destination, Nodes};
+use super::redirect::{Attempts, Detour};
+use crate::catalog::{Keys, Request};
+use crate::error::Result;
+use crate::node::{Latest, Needs};
+use crate::wait::Wait;
+
+/// The slot of a command's keys, which is `Some(None)` if it has none. It is `None` if the command
+/// needs the planner: to split it, to find its keys, or to keep track of its block time.
+#[inline]
+pub(super) fn sole_slot(request: &Request<'_>) -> Option<Option<u16>> {
+    let spec = request.command.spec;
+    if spec.keys == Keys::AskServer
+        || spec.spread.is_beyond_one_slot()
+        || request.command.blocks()
+        // A key may be among the large arguments, which have not been encoded.
+        || request.has_large()
+    {
+        return None;
+    }
+    let mut slot = None;
+    BatchKeys::known(request.without_large()).keeps_to(0, &mut slot).then_some(slot)
+}
+
+impl Nodes {
+    /// Leaves the reply in `latest`, or else returns where the planner is to try next.
+    #[inline]
+    pub(super) fn call_directly(
+        self: &Arc<Self>,
+        request: &Request<'_>,
+        slot: Option<u16>,
+        may_use_replica: bool,
+        wait: &Wait,
+        latest: &mut Latest,
+    ) -> Result<Option<Detour>> {
+        let spec = request.command.spec;
+        let slot_map = self.slot_map_for(slot, wait)?;
+        let shard = self.shard(&slot_map, slot);
+        let Destination { node, is_replica } =
+            self.destination(shard, may_use_replica && spec.suits_a_replica(), wait);
+
+        let on_silence = || self.require_listed_or_answering(&node, &slot_map, wait);
+        let line = node.open(is_replica, Needs::of_request(request), wait);
+        let called =
+            line.and_then(|line| line.call(request, slot, wait, Some(&on_silence), latest));
+        let is_answered = called.is_ok();
+        if is_answered {
+            node.health.mark_well();
+        }
+        let Some(failure) = called.err().or_else(|| latest.failure(request)) else {
+            return Ok(None);
+        };
+
+        let failure = failure.on(node.address());
+        let is_in_doubt = failure.outcome_unknown() && !spec.read_only;
+        match self.target_after(&failure, &node) {
+            None if is_answered => Ok(None),
+            Some(target) if !is_in_doubt => {
+                let mut attempts = Attempts::default();
+                attempts.again(failure, wait)?;
+                Ok(Some(Detour { target, attempts }))
+            }
+            _ => Err(failure),
+        }
+    }
+}

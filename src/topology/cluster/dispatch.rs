@@ -1,0 +1,168 @@
+//! Which way a call takes through a cluster.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::direct;
+use super::nodes::Nodes;
+use super::redirect::Detour;
+use super::scatter::{self, Scatter};
+use super::slot::slot_of;
+use super::transaction::{self, Pin};
+use crate::catalog::{Batch, Command, Effect, Request};
+use crate::client::{Dispatch, Pipeline, Replies};
+use crate::codec::{ArgList, Frame};
+use crate::error::{Error, Result};
+use crate::node::{Latest, Needs};
+use crate::topology::Reads;
+use crate::wait::Wait;
+
+impl Nodes {
+    /// A command for one slot goes straight to its node. Only a redirect, a failure or several
+    /// slots take it through the planner.
+    #[inline]
+    pub fn call(
+        self: &Arc<Self>,
+        request: &Request<'_>,
+        reads: Reads,
+        wait: &Wait,
+        latest: &mut Latest,
+    ) -> Result<()> {
+        if request.streams() {
+            return self.download(request, wait.clone(), latest);
+        }
+        let may_use_replicas = self.settings.routing.uses_replicas(reads);
+        let detour = match direct::sole_slot(request) {
+            Some(slot) => {
+                match self.call_directly(request, slot, may_use_replicas, wait, latest)? {
+                    Some(detour) => Some(detour),
+                    None => return Ok(()),
+                }
+            }
+            None => None,
+        };
+        self.call_by_plan(request, may_use_replicas, detour, wait, latest)
+    }
+
+    fn call_by_plan(
+        self: &Arc<Self>,
+        request: &Request<'_>,
+        may_use_replicas: bool,
+        detour: Option<Detour>,
+        wait: &Wait,
+        latest: &mut Latest,
+    ) -> Result<()> {
+        let mut frame = mem::take(latest.empty_frame());
+        let how = scatter::How { may_use_replicas, origin: request.origin, detour };
+        let roots = Scatter::run(
+            self,
+            &*request.batch()?,
+            how,
+            wait.clone(),
+            &mut frame,
+            &mut latest.server,
+        )?;
+        frame.set_latest(roots[0]);
+        *latest.frame() = frame;
+        Ok(())
+    }
+
+    pub fn run(
+        self: &Arc<Self>,
+        pipeline: &Pipeline,
+        reads: Reads,
+        wait: &Wait,
+        latest: &mut Latest,
+    ) -> Result<Replies> {
+        let batch = pipeline.batch()?;
+        let looks_back = |command: &Command| command.spec.effect == Effect::LooksBack;
+        if pipeline.is_atomic() || batch.commands().iter().any(looks_back) {
+            return self.run_in_one_slot(pipeline, wait.clone(), latest);
+        }
+        let mut frame = Frame::with_room_for(batch.len());
+        let may_use_replicas = self.settings.routing.uses_replicas(reads);
+        let how = scatter::How { may_use_replicas, ..scatter::How::default() };
+        let roots = Scatter::run(self, batch, how, wait.clone(), &mut frame, &mut latest.server)?;
+        pipeline.finish(frame, roots)
+    }
+
+    /// Lends `work` a connection of its own to the primary of `keys`.
+    pub fn lend(
+        self: &Arc<Self>,
+        keys: &ArgList,
+        wait: &Wait,
+        latest: &mut Latest,
+        mut work: impl FnMut(&mut dyn Dispatch) -> Result<()>,
+    ) -> Result<()> {
+        let watched: Vec<_> = keys.words()?.collect();
+        let no_key = || Error::misuse("in a cluster, a transaction must watch a key");
+        let slot = slot_of(watched.first().ok_or_else(no_key)?);
+        if watched.iter().any(|key| slot_of(key) != slot) {
+            return Err(transaction::crosses_slots());
+        }
+        let pin = Pin { nodes: self, slot: Some(slot), watched: &watched };
+        pin.follow(wait, latest, |step, _| step.on_own_conn(&mut work))
+    }
+
+    /// Runs an atomic pipeline, or one with `WAIT`, over one connection.
+    fn run_in_one_slot(
+        self: &Arc<Self>,
+        pipeline: &Pipeline,
+        mut wait: Wait,
+        latest: &mut Latest,
+    ) -> Result<Replies> {
+        let batch = pipeline.batch()?;
+        if !pipeline.is_atomic() {
+            wait.extend(Command::total_block_time(batch.commands()));
+        }
+        let pin = self.pin(batch, &wait, |index, error| pipeline.blame(index, error))?;
+        pin.follow(&wait, latest, |step, latest| {
+            // Only a connection of the call's own can say `ASKING` for a whole transaction.
+            if step.is_ask || !pipeline.is_atomic() {
+                return step.on_own_conn(|conn| conn.dispatch_pipeline(pipeline, &wait.for_rest()));
+            }
+            step.attempt.run_pipeline(pipeline, || {
+                step.node
+                    .main
+                    .open(Needs::of_pipeline(pipeline)?, &wait)?
+                    .run(pipeline, &wait, latest)
+            })
+        })
+    }
+
+    fn download(
+        self: &Arc<Self>,
+        request: &Request<'_>,
+        mut wait: Wait,
+        latest: &mut Latest,
+    ) -> Result<()> {
+        wait.extend(request.command.block_time());
+        let pin = self.pin(&*request.batch()?, &wait, |_, error| error)?;
+        *latest.frame() = pin.follow(&wait, latest, |step, _| {
+            step.on_own_conn(|conn| {
+                let frame = conn.dispatch(request, &wait.for_rest())?;
+                match frame.error(frame.latest()) {
+                    Some(reply) => Err(request.command.spec.failure(reply)),
+                    None => Ok(mem::take(frame)),
+                }
+            })
+        })?;
+        Ok(())
+    }
+
+    /// Finds the one slot of `batch`. `blame` says in an error which command strays from it.
+    fn pin<'a>(
+        self: &'a Arc<Self>,
+        batch: &Batch,
+        wait: &Wait,
+        blame: impl Fn(usize, Error) -> Error,
+    ) -> Result<Pin<'a>> {
+        let keys = scatter::locate(self, batch, wait)?;
+        let mut slot = None;
+        for index in 0..batch.len() {
+            transaction::require_one_slot(&keys, index, &mut slot)
+                .map_err(|error| blame(index, error))?;
+        }
+        Ok(Pin { nodes: self, slot, watched: &[] })
+    }
+}

@@ -1,0 +1,192 @@
+//! One round of a call: each node gets its parts, and their replies are sorted out.
+//!
+//! A node that hangs must not cost other callers their connections to the healthy ones. So a round
+//! only waits for a connection while it holds none. It sends at once to every node that has a
+//! connection ready, and reads from the nodes in turn, giving each little time at first.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::parts::NodeBatch;
+use super::redirect::{Target, next_reply};
+use super::scatter::Scatter;
+use crate::error::{Error, ErrorKind, Result};
+use crate::node::{Line, Node, Posted};
+use crate::wait::{SILENCE, Silence, Wait};
+
+/// How long one node's replies are waited for at first, while there are other nodes to attend to.
+/// Later turns last as long as the round has, up to [`SILENCE`].
+const FIRST_TURN: Duration = Duration::from_millis(10);
+
+/// One node's parts, on their way.
+struct Leg {
+    batch: NodeBatch,
+    posted: Posted,
+    roots: Vec<usize>,
+    silence: Silence,
+}
+
+impl Scatter<'_> {
+    pub(super) fn round(&mut self, batches: Vec<NodeBatch>) -> Result<()> {
+        let wait = self.wait.clone().fixed();
+        let began = Instant::now();
+        let mut unsent = batches;
+        let mut legs = VecDeque::with_capacity(unsent.len());
+        let mut outcome = Ok(());
+        // A batch that has to be waited for is taken from the end, and healthy nodes come first.
+        unsent.sort_by_cached_key(|batch| !batch.to.node.health.is_suspect());
+        while !(unsent.is_empty() && legs.is_empty()) {
+            if unsent.len() + legs.len() > 1 {
+                outcome = outcome.and(self.post_where_ready(&mut unsent, &mut legs, &wait));
+            }
+            if let Some(leg) = legs.pop_front() {
+                let is_last = legs.is_empty() && unsent.is_empty();
+                let turn =
+                    if is_last { SILENCE } else { began.elapsed().clamp(FIRST_TURN, SILENCE) };
+                outcome = outcome.and(self.collect(leg, turn, &mut legs, &wait));
+            } else if let Some(batch) = unsent.pop() {
+                let to = batch.to.clone();
+                let line = to.node.open(to.is_replica, self.parts.needs(&batch.parts), &wait);
+                outcome = outcome.and(self.post(batch, line, &mut legs, &wait));
+            }
+            // Nothing more is sent after a failure. But every leg is read, so that its connection
+            // can be used again.
+            if outcome.is_err() {
+                unsent.clear();
+            }
+        }
+        outcome
+    }
+
+    fn post_where_ready(
+        &mut self,
+        unsent: &mut Vec<NodeBatch>,
+        legs: &mut VecDeque<Leg>,
+        wait: &Wait,
+    ) -> Result<()> {
+        for batch in mem::take(unsent) {
+            let to = batch.to.clone();
+            let lane = to.node.lane(to.is_replica);
+            match lane.try_open(self.parts.needs(&batch.parts), wait).transpose() {
+                Some(line) => self.post(batch, line, legs, wait).inspect_err(|_| unsent.clear())?,
+                None => unsent.push(batch),
+            }
+        }
+        Ok(())
+    }
+
+    fn post(
+        &mut self,
+        batch: NodeBatch,
+        line: Result<Line<'_>>,
+        legs: &mut VecDeque<Leg>,
+        wait: &Wait,
+    ) -> Result<()> {
+        let cursor = self.origin.map(|origin| (origin, self.parts.slot(batch.parts[0])));
+        match line.and_then(|line| line.post(self.parts.commands(&batch.parts), cursor, wait)) {
+            Ok(posted) => {
+                let roots = Vec::with_capacity(batch.parts.len());
+                legs.push_back(Leg { batch, posted, roots, silence: Silence::begin() });
+                Ok(())
+            }
+            Err(error) => self.interrupted(&batch.to.node, &batch.parts, error),
+        }
+    }
+
+    /// Reads a leg's replies, and puts the leg back if its node says nothing for a `turn`.
+    fn collect(
+        &mut self,
+        mut leg: Leg,
+        turn: Duration,
+        legs: &mut VecDeque<Leg>,
+        wait: &Wait,
+    ) -> Result<()> {
+        let mut collected = leg.posted.collect(turn, wait, self.frame, &mut leg.roots);
+        if matches!(collected, Ok(false)) && leg.silence.has_lasted(SILENCE) {
+            let is_there =
+                self.nodes.require_listed_or_answering(&leg.batch.to.node, &self.slot_map, wait);
+            collected = is_there.map(|()| false).map_err(|why| leg.posted.abandon(why));
+            leg.silence = Silence::begin();
+        }
+        if matches!(collected, Ok(false)) {
+            legs.push_back(leg);
+            return Ok(());
+        }
+        let Leg { batch, posted, roots, .. } = leg;
+        drop(posted);
+        let (unanswered, sorted) = self.sort_out(&batch, roots);
+        sorted.and(
+            collected
+                .map(drop)
+                .or_else(|error| self.interrupted(&batch.to.node, unanswered, error)),
+        )
+    }
+
+    /// Matches a node's replies to its parts, and returns those that got none.
+    fn sort_out<'s>(
+        &mut self,
+        sent: &'s NodeBatch,
+        roots: Vec<usize>,
+    ) -> (&'s [usize], Result<()>) {
+        let node = &*sent.to.node;
+        let mut roots = roots.into_iter();
+        let mut outcome = Ok(());
+        node.health.mark_well();
+        self.note_answer(node);
+        for (answered, &part) in sent.parts.iter().enumerate() {
+            let mut next = || next_reply(&mut roots, self.parts.is_asking(part), self.frame);
+            let probe = self.parts.has_probe(part).then(&mut next).flatten();
+            let Some(root) = next() else { return (&sent.parts[answered..], outcome) };
+            let Some(reply) = self.frame.error(root) else {
+                self.parts.roots[part] = Some(root);
+                continue;
+            };
+            let error = self.parts.spec(part).failure(reply);
+            match self.nodes.target_after(&error, node) {
+                Some(_) if probe.is_some_and(|probe| self.frame.error(probe).is_none()) => {
+                    outcome = Err(would_skip_entries(error, node));
+                }
+                Some(target) => {
+                    self.parts.redirect(part, target, Some(root));
+                    self.note_failure(error, node);
+                }
+                None => {
+                    self.parts.roots[part] = Some(root);
+                    self.blame(part, node);
+                }
+            }
+        }
+        (&[], outcome)
+    }
+
+    /// Parts that got no reply go again if that can do no harm.
+    fn interrupted(&mut self, node: &Node, parts: &[usize], error: Error) -> Result<()> {
+        let has_left = error.outcome_unknown();
+        self.in_doubt |= has_left && parts.iter().any(|&part| !self.parts.spec(part).read_only);
+        if self.nodes.target_after(&error, node).is_none() || self.in_doubt {
+            return Err(error.on(node.address()));
+        } else if has_left
+            && parts.iter().any(|&part| self.parts.has_probe(part))
+            && self.wait.remaining().is_ok()
+        {
+            return Err(would_skip_entries(error, node));
+        }
+        parts.iter().for_each(|&part| self.parts.redirect(part, Target::BySlot, None));
+        self.note_failure(error, node);
+        Ok(())
+    }
+
+    /// Keeps the round's first failure, unless that is only a redirect.
+    fn note_failure(&mut self, error: Error, node: &Node) {
+        if self.failure.as_ref().is_none_or(|noted| noted.is_redirect() && !error.is_redirect()) {
+            self.failure = Some(error.on(node.address()));
+        }
+    }
+}
+
+fn would_skip_entries(cause: Error, node: &Node) -> Error {
+    let why = "the stream moved while XREAD waited for new entries, and waiting again could skip \
+        some: pass the ID of the last entry that you have, in place of `$` or `+`";
+    Error::new(ErrorKind::Unavailable, why).caused_by(cause).on(node.address())
+}
