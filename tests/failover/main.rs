@@ -11,7 +11,6 @@ mod cache;
 mod cluster_subscribers;
 mod counters;
 mod modules;
-mod one_client;
 mod sentinel;
 mod servers;
 mod shared_connections;
