@@ -16,8 +16,9 @@ pub(crate) struct Submitted {
     pub(super) id: CallId,
     /// The call's bytes and its replies. The call leaves the connection before they are dropped.
     pub exchange: Exchange,
+    /// Since when the caller has waited for this connection.
     pub(super) started: Instant,
-    /// Its reply was the next, and no thread has been told to read it.
+    /// The call's reply was the next one, and no thread has been told to read it.
     pub(super) reads: bool,
     pub(super) is_over: bool,
 }
