@@ -2,7 +2,7 @@
 //!
 //! Another server, or the same one after a restart, takes a cursor without complaint and skips
 //! members. A handle can reach either between two pages. So the connection that is about to carry
-//! a page shows its server to the iterator's `Origin` first, and sends nothing if that is another.
+//! a page shows its server to the iterator's `Origin` first, and a reply from another is not used.
 
 use std::sync::Mutex;
 
@@ -11,7 +11,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::wait::lock;
 
 #[derive(Default)]
-pub(crate) struct Origin(Mutex<Servers>);
+pub(crate) struct Origin {
+    servers: Mutex<Servers>,
+    /// The server keeps the cursor, so another could take the number for one of its own cursors.
+    is_kept_by_server: bool,
+}
 
 #[derive(Default)]
 struct Servers {
@@ -30,34 +34,47 @@ struct Server {
 }
 
 impl Origin {
-    /// Checks that the next page may go to this server. One that won't give its `run_id` is only
-    /// known by its address.
+    /// For a cursor that must not even be sent to another server. That of a scan may be, as a
+    /// cluster's node can redirect it to its owner.
+    #[cfg(feature = "modules")]
+    pub fn kept_by_server() -> Self {
+        Self { is_kept_by_server: true, ..Self::default() }
+    }
+
+    /// Notes the server that the next page goes to. One that won't give its `run_id` is only known
+    /// by its address.
     pub fn admit(&self, slot: Option<u16>, address: &Address, run_id: Option<&str>) -> Result<()> {
-        let mut servers = lock(&self.0);
-        if let Some(owner) = servers.owner.as_ref().filter(|owner| owner.slot == slot) {
-            let has_restarted = owner.run_id.as_deref().zip(run_id).is_some_and(|(a, b)| a != b);
-            if owner.address != *address || has_restarted {
-                let why = format!(
-                    "the cursor is from {}, which has restarted or been replaced",
-                    owner.address
-                );
-                servers.owner_is_gone = true;
-                return Err(Error::new(ErrorKind::Unavailable, why).lasting());
-            }
-        }
+        let mut servers = lock(&self.servers);
         servers.asked =
             Some(Server { slot, address: address.clone(), run_id: run_id.map(Into::into) });
+        if self.is_kept_by_server { servers.require_owner() } else { Ok(()) }
+    }
+
+    /// Checks the server that has answered, whose cursor the next one is.
+    pub fn settle(&self) -> Result<()> {
+        let mut servers = lock(&self.servers);
+        servers.require_owner()?;
+        servers.owner = servers.asked.take();
         Ok(())
     }
 
-    /// Notes that the server that was last asked has answered, so that the next cursor is its own.
-    pub fn settle(&self) {
-        let mut servers = lock(&self.0);
-        servers.owner = servers.asked.take();
-    }
-
-    /// Whether a page was held back because it would have gone to another server.
+    /// Whether a page has failed because it was for another server.
     pub fn is_gone(&self) -> bool {
-        lock(&self.0).owner_is_gone
+        lock(&self.servers).owner_is_gone
+    }
+}
+
+impl Servers {
+    fn require_owner(&mut self) -> Result<()> {
+        let (Some(owner), Some(asked)) = (&self.owner, &self.asked) else { return Ok(()) };
+        let has_restarted =
+            owner.run_id.is_some() && asked.run_id.is_some() && owner.run_id != asked.run_id;
+        if owner.slot != asked.slot || (owner.address == asked.address && !has_restarted) {
+            return Ok(());
+        }
+        self.owner_is_gone = true;
+        let why =
+            format!("the cursor is from {}, which has restarted or been replaced", owner.address);
+        Err(Error::new(ErrorKind::Unavailable, why).lasting())
     }
 }

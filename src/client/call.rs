@@ -110,7 +110,7 @@ pub(crate) fn command<R>(
     command_with(client, name, args, if_empty, |_| {}, read)
 }
 
-/// Like `call_with`, for one page of an iterator. It only goes to the server that `origin` names.
+/// Like `call_with`, for one page of an iterator. Only the server that `origin` names may answer.
 pub(crate) fn page<R>(
     client: &mut (impl Dispatch + ?Sized),
     name: &str,
@@ -120,7 +120,7 @@ pub(crate) fn page<R>(
 ) -> Result<R> {
     let read = |reply: Reply<'_>| {
         if reply.server_error().is_none() {
-            origin.settle();
+            origin.settle()?;
         }
         reply.read(read)
     };

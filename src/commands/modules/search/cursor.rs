@@ -30,7 +30,7 @@ pub trait SearchIterators: Client {
             index,
             query,
             cursor: 0,
-            origin: Origin::default(),
+            origin: Origin::kept_by_server(),
             page: Vec::new().into_iter(),
         }
     }
