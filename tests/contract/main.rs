@@ -9,4 +9,18 @@ mod servers;
 #[path = "../suite/support.rs"]
 mod support;
 
+mod cases;
+mod gate;
+
+mod cache;
+mod cursors;
+mod dials;
+mod guarantees;
+mod isolation;
 mod one_client;
+#[cfg(unix)]
+mod process;
+mod replicas;
+mod timeouts;
+mod tokens;
+mod workers;

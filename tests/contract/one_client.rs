@@ -8,13 +8,9 @@ use redial::Redis;
 use redial::prelude::*;
 use testbed::{Pki, Sentinels};
 
+use crate::cases::*;
 use crate::servers::{SERVICE, port};
 use crate::support::{PATIENCE, Server, TESTED, fails, refused, says, wait_until};
-
-fn hosts<'a>(servers: impl IntoIterator<Item = &'a Server>) -> String {
-    Vec::from_iter(servers.into_iter().map(|server| format!("127.0.0.1:{}", server.port())))
-        .join(",")
-}
 
 /// A program that knows nothing about its servers.
 fn service(redis: &Redis) -> redial::Result<()> {
@@ -77,18 +73,52 @@ fn service(redis: &Redis) -> redial::Result<()> {
 
 #[test]
 fn one_program_runs_on_every_kind_of_url() {
-    let (server, cluster, group) = (Server::start(), testbed::Cluster::start(), Sentinels::start());
-    for url in [
-        server.url(),
-        format!("redis+cluster://{}", hosts(&cluster.nodes)),
-        format!("redis+sentinel://{}/{SERVICE}/2", hosts(&group.sentinels)),
-    ] {
-        for parameters in ["", "?multiplexed=true", "?protocol=3", "?protocol=3&multiplexed=true"] {
-            println!("on {url}{parameters}");
-            service(&format!("{url}{parameters}").parse().unwrap()).unwrap();
+    on_each(&EVERY_KIND, |kind| {
+        let servers = Deployment::start(kind);
+        let database = if kind == Kind::Sentinel { "/2" } else { "" };
+        for (case, protocol) in servers.cases().iter().flat_map(|case| [(case, 2), (case, 3)]) {
+            let url = format!(
+                "{}{database}?protocol={protocol}&multiplexed={}",
+                servers.url(),
+                case.multiplexed
+            );
+            println!("on {url} as {}", case.name);
+            let redis: Redis = url.parse().unwrap();
+            service(&if case.cached { cache_over(&redis).into() } else { redis }).unwrap();
         }
-    }
-    assert!(group.servers[0].info("db2").is_some());
+        assert_eq!(servers.primaries()[0].info("db2").is_some(), kind == Kind::Sentinel);
+    });
+}
+
+#[test]
+fn a_handle_holds_no_connection_and_only_get_fails_after_close() {
+    on_every_client(|case| {
+        let redis = case.build(case.builder().max_active(1));
+        let (key, mut handles) = (case.key("n"), [(); 3].map(|()| redis.conn()));
+        for (conn, count) in handles.iter_mut().zip(1..) {
+            let (sum, replies) = conn.transaction(&key, |_, writes| Ok(writes.incr(&key))).unwrap();
+            assert_eq!(replies.get(sum).unwrap(), count);
+        }
+        assert_eq!(handles[0].get(&key).unwrap(), Some(3));
+
+        redis.clone().close();
+        fails(redis.get(), ErrorKind::Closed);
+        assert!(!fails(redis.conn().get::<i64>(&key), ErrorKind::Closed).is_transient());
+        wait_until("the connections are closed", || case.connections().is_empty());
+    });
+}
+
+#[test]
+fn dropping_the_last_clone_closes_the_connections() {
+    on_every_client(|case| {
+        let (redis, key) = (case.client(), case.key("n"));
+        let mut conn = redis.clone().conn();
+        drop(redis);
+        conn.incr(&key).and(conn.get::<i64>(&key)).unwrap();
+        assert!(!case.connections().is_empty());
+        drop(conn);
+        wait_until("the connections are closed", || case.connections().is_empty());
+    });
 }
 
 #[test]

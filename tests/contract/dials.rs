@@ -1,0 +1,226 @@
+//! Dials that are slow, hang or are refused, and the callbacks that they run.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use redial::prelude::*;
+use redial::{CallEvent, Credentials, Observer, Redis, RedisBuilder};
+
+use crate::cases::*;
+use crate::gate::Gate;
+use crate::support::{BRIEF, Peer, fails, promptly, wait_until};
+
+/// A login that any test server accepts.
+fn anyone() -> redial::Result<Credentials> {
+    Ok(Credentials::user("default", "any"))
+}
+
+/// Has each of the callbacks of a dial call `hook`, one after another.
+fn with_each_callback<H: Fn() + Send + Sync + 'static>(
+    case: &Case<'_>,
+    hook: impl Fn() -> H,
+    test: impl Fn(&str, RedisBuilder),
+) {
+    let called = hook();
+    let credentials = move || {
+        called();
+        anyone()
+    };
+    test("credentials", case.builder().options(|options| options.credentials(credentials)));
+    let called = hook();
+    let dialer = move |port| {
+        called();
+        Ok(port)
+    };
+    test("dialer", case.builder().options(|options| case.detour(options, dialer)));
+    let called = hook();
+    test(
+        "on_connect",
+        case.builder().on_connect(move |_| {
+            called();
+            Ok(())
+        }),
+    );
+}
+
+#[track_caller]
+fn answers_within_a_few_calls(case: &Case<'_>, redis: &Redis) {
+    let key = case.key("n");
+    assert!((0..10).any(|_| redis.conn().incr(&key).is_ok()), "no write got through");
+    assert!((0..10).any(|_| redis.conn().get::<i64>(&key).is_ok()), "no read got through");
+}
+
+#[test]
+fn a_cold_client_answers_soon_if_a_warm_one_would_over_a_slow_network() {
+    on_every_client(|case| {
+        let far = Peer::distant(case.primary().port(), Duration::from_millis(400));
+        let redis = case.client_with(|options| {
+            case.via(options, far.port()).timeout(Duration::from_millis(750))
+        });
+        answers_within_a_few_calls(case, &redis);
+        case.hang_up();
+        answers_within_a_few_calls(case, &redis);
+    });
+}
+
+#[test]
+fn a_cold_client_answers_soon_though_a_callback_takes_longer_than_the_timeout() {
+    on_every_client(|case| {
+        let slow = || || thread::sleep(Duration::from_millis(300));
+        with_each_callback(case, slow, |_, builder| {
+            let builder = builder.options(|options| options.timeout(Duration::from_millis(250)));
+            answers_within_a_few_calls(case, &case.build(builder));
+        });
+    });
+}
+
+#[test]
+fn calls_end_on_time_while_a_callback_hangs() {
+    on_every_client(|case| {
+        let gate = Gate::default();
+        gate.hold(usize::MAX);
+        let hang = || {
+            let passage = gate.passage();
+            move || passage.pass()
+        };
+        with_each_callback(case, hang, |callback, builder| {
+            let redis = case.build(builder.options(|options| options.timeout(BRIEF * 2)));
+            let (mut conn, key) = (redis.conn(), case.key("n"));
+            for error in [
+                fails(promptly(|| conn.incr(&key)), ErrorKind::Timeout),
+                fails(promptly(|| conn.get::<i64>(&key)), ErrorKind::Timeout),
+                fails(promptly(|| conn.transaction(&key, |_, _| Ok(()))), ErrorKind::Timeout),
+            ] {
+                assert!(!error.outcome_unknown(), "{callback}: {error}");
+            }
+            promptly(|| drop((conn, redis)));
+        });
+    });
+}
+
+#[test]
+fn a_callback_that_never_returns_is_given_up_at_the_connect_timeout() {
+    on_every_client(|case| {
+        let gate = Gate::default();
+        let hang = || {
+            let passage = gate.passage();
+            move || passage.pass()
+        };
+        with_each_callback(case, hang, |callback, builder| {
+            if callback == "on_connect" {
+                return;
+            }
+            let redis = case.build(builder.options(|options| options.connect_timeout(BRIEF * 10)));
+            gate.hold(1);
+            answers_within_a_few_calls(case, &redis);
+
+            // A subscriber's redial hangs, and then it is dropped.
+            let subscriber = redis.subscriber().unwrap();
+            subscriber.subscribe(case.key("news")).unwrap();
+            if case.servers.kind() != Kind::Cluster {
+                let held = gate.held();
+                gate.hold(usize::MAX);
+                case.hang_up();
+                wait_until("it dials again", || gate.held() > held);
+                promptly(|| drop(subscriber));
+                gate.hold(0);
+            }
+        });
+    });
+}
+
+#[test]
+fn the_threads_that_hanging_callbacks_keep_are_bounded() {
+    on_every_client(|case| {
+        let (gate, key) = (Gate::default(), case.key("n"));
+        let passage = gate.passage();
+        gate.hold(usize::MAX);
+        let redis = case.client_with(|options| {
+            options.connect_timeout(BRIEF / 2).timeout(BRIEF / 2).credentials(move || {
+                passage.pass();
+                anyone()
+            })
+        });
+        (0..100).for_each(|_| drop(redis.conn().incr(&key).unwrap_err()));
+        assert!(gate.held() <= 16 * case.servers.primaries().len(), "{}", gate.held());
+    });
+}
+
+#[test]
+fn on_connect_may_take_longer_than_the_connect_timeout() {
+    on_every_client(|case| {
+        let builder = case.builder().options(|options| options.connect_timeout(BRIEF * 20));
+        let redis = case.build(builder.on_connect(|conn| {
+            thread::sleep(BRIEF * 24);
+            conn.ping()
+        }));
+        assert_eq!(redis.conn().incr(case.key("n")).unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_panic_in_a_callback_costs_no_more_than_a_call() {
+    on_every_client(|case| {
+        let panic_once = || {
+            let calls = AtomicUsize::new(0);
+            move || assert!(calls.fetch_add(1, Ordering::SeqCst) > 0, "as the test asks")
+        };
+        with_each_callback(case, panic_once, |_, builder| {
+            let (redis, key) = (case.build(builder), case.key("n"));
+            // The caller may get the panic itself.
+            let _ = thread::scope(|threads| threads.spawn(|| redis.conn().incr(&key)).join());
+            redis.conn().incr(&key).and(redis.conn().get::<i64>(&key)).unwrap();
+        });
+    });
+}
+
+/// Notes on which threads it is called.
+#[derive(Clone, Default)]
+struct Threads(Arc<Mutex<Vec<thread::ThreadId>>>);
+
+impl Threads {
+    fn note(&self) {
+        self.0.lock().unwrap().push(thread::current().id());
+    }
+
+    /// Whether it has been called on this thread, and on others.
+    fn here_and_elsewhere(&self) -> (bool, bool) {
+        let (here, threads) =
+            (thread::current().id(), std::mem::take(&mut *self.0.lock().unwrap()));
+        (threads.contains(&here), threads.iter().any(|&thread| thread != here))
+    }
+}
+
+impl Observer for Threads {
+    fn call(&self, _: &CallEvent<'_>) {
+        self.note();
+    }
+}
+
+#[test]
+fn a_dial_runs_on_a_worker_and_a_call_on_its_caller() {
+    on_every_client(|case| {
+        let (dials, calls) = (Threads::default(), Threads::default());
+        let note = || {
+            let dials = dials.clone();
+            move || dials.note()
+        };
+        with_each_callback(case, note, |callback, builder| {
+            let tests = calls.clone();
+            let builder = builder.options(|options| options.observer(calls.clone()));
+            let redis = case.build(builder.test_on_borrow(move |_, _| {
+                tests.note();
+                Ok(())
+            }));
+            let key = case.key("n");
+            (0..2).for_each(|_| drop(redis.conn().transaction(&key, |_, _| Ok(())).unwrap()));
+            assert_eq!(dials.here_and_elsewhere(), (false, true), "{callback}");
+            redis.conn().transaction(&key, |_, _| Ok(())).unwrap();
+            calls.here_and_elsewhere();
+            redis.conn().transaction(&key, |_, _| Ok(())).unwrap();
+            assert_eq!(calls.here_and_elsewhere(), (true, false), "{callback}");
+        });
+    });
+}
