@@ -65,13 +65,13 @@ impl Conn {
             for (index, command) in batch.commands().iter().enumerate() {
                 conn.read_next().map_err(|failure| ignored.take().unwrap_or(failure))?;
                 let Some(refusal) = conn.frame.error(conn.frame.latest()) else { continue };
-                let is_full = refusal.is_full();
+                let is_turned_away = refusal.turns_away_for_now();
                 let refusal = Error::from(without_password(refusal, credentials));
                 if (logins..required).contains(&index) && refusal.is_busy() {
                     conn.unfinished_login = Some(refusal.clone().during(command.spec.name));
                 } else if index < required {
                     return Err(refusal.during(command.spec.name));
-                } else if is_full {
+                } else if is_turned_away {
                     return Err(refusal);
                 }
                 ignored = Some(refusal);

@@ -224,3 +224,28 @@ fn a_dial_runs_on_a_worker_and_a_call_on_its_caller() {
         });
     });
 }
+
+#[test]
+fn a_hosted_server_that_turns_a_login_away_for_now_is_tried_again() {
+    on_every_client(|case| {
+        for refusal in [
+            "ERR max number of clients reached",
+            "ERR service is not available",
+            "ERR IAM Authentication service is not available",
+            "ERR Exceeded limit of IAM Authentication requests",
+            "ERR (ERR_IAM_EXHAUSTED) Memorystore encountered an error while authenticating",
+            "ERR (ERR_IAM_OTHER) Memorystore encountered an error while authenticating",
+            "ERR max concurrent connections exceeded",
+        ] {
+            let (peer, dials) = (Peer::answering(format!("-{refusal}\r\n")), AtomicUsize::new(0));
+            let refusing = peer.port();
+            let detour = move |port| {
+                Ok(if dials.fetch_add(1, Ordering::SeqCst) < 2 { refusing } else { port })
+            };
+            let redis =
+                case.client_with(|options| case.detour(options, detour).credentials(anyone));
+            let retry = Retry::new().attempts(5).backoff(BRIEF, BRIEF);
+            retry.run(&redis, |conn| conn.incr(case.key("n"))).expect(refusal);
+        }
+    });
+}
