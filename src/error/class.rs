@@ -8,6 +8,9 @@ use super::{Error, ErrorKind, ServerError};
 pub(super) enum Class {
     /// The way to the server failed.
     Connection,
+    /// The way to the server failed, as one side does not accept the other's TLS settings.
+    #[cfg_attr(not(feature = "tls"), allow(dead_code))]
+    Mismatch,
     /// The pool had no connection to spare, or the process no thread.
     Shortage,
     /// The server turned the command down for a transient reason.
@@ -68,7 +71,7 @@ impl Error {
 
     /// Whether the same call could work later. This is true for a [connection
     /// failure](Self::is_connection_failure), a full pool, and a temporary refusal such as
-    /// `LOADING` or `READONLY`.
+    /// `LOADING` or `READONLY`. It is false for a certificate that is not accepted.
     ///
     /// It does not mean that a write is safe to repeat, so check
     /// [`outcome_unknown`](Self::outcome_unknown) too. It is false for a refusal in the middle of a
@@ -93,7 +96,7 @@ impl Error {
     /// It is false for a client that you have closed, and for an `io::Error` of your own that `?`
     /// has converted.
     pub fn is_connection_failure(&self) -> bool {
-        self.0.class == Class::Connection
+        matches!(self.0.class, Class::Connection | Class::Mismatch)
     }
 
     /// Like [`is_transient`](Self::is_transient), whatever has run.
@@ -106,10 +109,11 @@ impl Error {
         self.0.class == Class::Refusal && self.0.progress != Progress::Ran
     }
 
-    /// Whether a server has said no for a lasting reason, here or in what caused this.
+    /// Whether a server has said no, or TLS has, for a lasting reason, here or in what caused this.
     pub(crate) fn is_denial(&self) -> bool {
         let cause = || self.source()?.downcast_ref::<Self>();
         (self.0.server.is_some() && self.0.class == Class::Final)
+            || self.0.class == Class::Mismatch
             || cause().is_some_and(Self::is_denial)
     }
 
@@ -144,6 +148,12 @@ impl Error {
     /// Keeps `Retry` and a cluster from waiting for what waiting can't mend.
     pub(crate) fn lasting(self) -> Self {
         self.edit(|detail| detail.class = Class::Final)
+    }
+
+    /// Like [`lasting`](Self::lasting), for an error that is still a connection failure.
+    #[cfg(feature = "tls")]
+    pub(crate) fn mismatch(self) -> Self {
+        self.edit(|detail| detail.class = Class::Mismatch)
     }
 
     /// Like [`lasting`](Self::lasting), if only a change of settings can mend the cause.

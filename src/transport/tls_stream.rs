@@ -71,9 +71,7 @@ impl TlsStream {
         let mut session = loop {
             match attempt {
                 Ok(session) => break session,
-                Err(HandshakeError::Failure(error)) => {
-                    return Err(tls_error(error).within("the TLS handshake failed"));
-                }
+                Err(HandshakeError::Failure(error)) => return Err(rejected(error, name)),
                 Err(HandshakeError::WouldBlock(mut midway)) => {
                     exchange(&mut timed, midway.get_mut(), &mut received).map_err(unanswered)?;
                     attempt = midway.handshake();
@@ -136,8 +134,24 @@ fn unanswered(error: Error) -> Error {
     }
 }
 
+/// The handshake does no I/O itself, so its failure means that one side has rejected the other.
+fn rejected(error: native_tls::Error, name: &str) -> Error {
+    let why = error.to_string();
+    let error = tls_error(error);
+    // A server sends this alert for trouble of its own.
+    let error = if why.contains("internal error") { error } else { error.mismatch() };
+    error.within(match why.contains("match") {
+        true => format!("the certificate is not for `{name}`, so set `Tls::server_name`"),
+        false => "the TLS handshake failed".into(),
+    })
+}
+
 fn tls_error(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::wrap(ErrorKind::Tls, error.into())
+    // Under TLS 1.3, a server rejects a client's certificate after the handshake.
+    let is_rejection =
+        ["certificate", "unknown ca"].iter().any(|word| error.to_string().contains(word));
+    let error = Error::wrap(ErrorKind::Tls, error.into());
+    if is_rejection { error.mismatch() } else { error }
 }
 
 impl Read for TlsStream {

@@ -6,11 +6,12 @@ use std::thread;
 use std::time::Duration;
 
 use redial::prelude::*;
-use redial::{CallEvent, Credentials, Observer, Redis, RedisBuilder};
+use redial::{Address, CallEvent, Credentials, Observer, Redis, RedisBuilder};
+use testbed::Pki;
 
 use crate::cases::*;
 use crate::gate::Gate;
-use crate::support::{BRIEF, Peer, fails, promptly, wait_until};
+use crate::support::{BRIEF, Peer, fails, promptly, says, wait_until};
 
 /// A login that any test server accepts.
 fn anyone() -> redial::Result<Credentials> {
@@ -247,5 +248,36 @@ fn a_hosted_server_that_turns_a_login_away_for_now_is_tried_again() {
             let retry = Retry::new().attempts(5).backoff(BRIEF, BRIEF);
             retry.run(&redis, |conn| conn.incr(case.key("n"))).expect(refusal);
         }
+    });
+}
+
+#[test]
+fn a_certificate_that_lacks_the_servers_name_fails_at_once() {
+    on_each(&EVERY_KIND, |kind| {
+        let pki = Pki::generate();
+        let servers = Deployment::with(kind, false, Some(&pki));
+        let host = if kind == Kind::Single { "node.example" } else { "localhost" };
+        let url = servers.url_with("rediss", |server| format!("{host}:{}", server.tls_port()));
+        servers.on_each_client(|case| {
+            let client = |tls: Tls| {
+                let builder = case.builder_for(&url).options(|options| {
+                    let tls = tls.root_pem(pki.root_pem());
+                    options.tls(tls).dialer(|address, _| connect(port_of(address)))
+                });
+                case.build(builder.map_address(|own| Address::tcp("node.example", port_of(&own))))
+            };
+            let (redis, key) = (client(Tls::new()), case.key("n"));
+            let retry = Retry::new().attempts(100);
+            for outcome in [
+                promptly(|| retry.run(&redis, |conn| conn.get::<i64>(&key).map(drop))),
+                promptly(|| redis.conn().mset([(&key, 1), (&case.key_on(1, "n"), 1)])),
+                promptly(|| redis.conn().transaction(&key, |_, _| Ok(())).map(drop)),
+            ] {
+                let error = fails(outcome, ErrorKind::Tls);
+                says(&error, "server_name");
+                assert!(error.is_connection_failure() && !error.is_transient(), "{error}");
+            }
+            client(Tls::new().server_name("localhost")).conn().incr(&key).unwrap();
+        });
     });
 }

@@ -75,7 +75,8 @@ impl Nodes {
                 node.health.mark_failed();
                 self.mark_stale(None);
             }
-            Some(Target::BySlot)
+            // The primary can stand in for a replica, whatever is wrong with that.
+            (error.has_transient_cause() || node.is_replica()).then_some(Target::BySlot)
         } else {
             None
         }
