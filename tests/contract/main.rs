@@ -13,6 +13,7 @@ mod cases;
 mod gate;
 
 mod cache;
+mod cluster;
 mod cursors;
 mod dials;
 mod guarantees;

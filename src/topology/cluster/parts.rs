@@ -167,6 +167,8 @@ impl<'a> Parts<'a> {
         let mut batches: Vec<NodeBatch> = Vec::new();
         // Where each slot's parts go in this round, or `None` once the rest must wait for the next.
         let mut next_nodes: HashMap<Option<u16>, Option<&Arc<Node>>> = HashMap::new();
+        // The keys of the parts in this round that may be turned down again while a later one runs.
+        let mut keys_at_risk = HashSet::new();
         for &part in pending {
             let slot = self.slot(part);
             let (node, is_replica) = match self.target(part).and_then(Target::node) {
@@ -175,13 +177,16 @@ impl<'a> Parts<'a> {
             };
             if !self.redirects.is_empty() {
                 let next_node = next_nodes.entry(slot).or_insert(Some(node));
-                let is_open = next_node.is_some_and(|next_node| Arc::ptr_eq(next_node, node));
-                // One with several keys can be turned down again while the next one runs.
-                let mut keys = 0;
-                self.each_key(part, |_| keys += 1);
-                next_node.take_if(|_| !is_open || keys > 1);
-                if !is_open {
+                let mut keys = Vec::new();
+                self.each_key(part, |key| keys.push(key));
+                let may_overtake = keys.iter().any(|key| keys_at_risk.contains(key));
+                next_node.take_if(|next_node| may_overtake || !Arc::ptr_eq(next_node, node));
+                if next_node.is_none() {
                     continue;
+                }
+                // While a slot moves, its node refuses a command whose keys are on both sides.
+                if keys.len() > 1 && !matches!(self.target(part), Some(Target::Moved(_))) {
+                    keys_at_risk.extend(keys);
                 }
             }
             match batches.iter_mut().find(|batch| Arc::ptr_eq(&batch.to.node, node)) {

@@ -1,6 +1,7 @@
 //! Running a batch across the nodes, in rounds, until each of its parts has a final reply.
 
 use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,6 +19,10 @@ use crate::error::{Error, Progress, Result};
 use crate::node::Node;
 use crate::options::Options;
 use crate::wait::Wait;
+
+/// After its first round, a stage looks at this many parts at a time, or at twice as many as it
+/// last sent. So the time stays linear where parts can only go a few at a time.
+const SMALLEST_WINDOW: usize = 64;
 
 /// What there is to know about a call besides its commands.
 #[derive(Default)]
@@ -135,7 +140,9 @@ impl Scatter<'_> {
         mut use_replicas: bool,
         detour: Option<Detour>,
     ) -> Result<()> {
+        // The parts without a final reply, in order: those in the window, and then the others.
         let mut pending = Vec::from_iter(parts.clone());
+        let mut later = VecDeque::new();
         let mut attempts = Attempts::default();
         self.parts.begin_stage();
         if let Some(detour) = detour {
@@ -145,14 +152,16 @@ impl Scatter<'_> {
         while !pending.is_empty() {
             let before = pending.len();
             let batches = self.route(&pending, use_replicas);
+            let sent: usize = batches.iter().map(|batch| batch.parts.len()).sum();
             self.round(batches)?;
             self.parts.keep_order(&pending);
             pending.retain(|&part| self.parts.roots[part].is_none());
-            if pending.is_empty() {
+            if pending.is_empty() && later.is_empty() {
                 break;
             } else if pending.len() < before {
                 attempts = Attempts::default();
             }
+            resize_window(&mut pending, &mut later, SMALLEST_WINDOW.max(sent * 2));
             if let Some(cause) = self.failure.take() {
                 attempts.again(cause, &self.wait)?;
             }
@@ -207,4 +216,10 @@ impl Scatter<'_> {
             *self.answered = Some(node.options().clone());
         }
     }
+}
+
+/// Moves parts between the end of `window` and the start of `later`, until `window` has `size`.
+fn resize_window(window: &mut Vec<usize>, later: &mut VecDeque<usize>, size: usize) {
+    window.drain(size.min(window.len())..).rev().for_each(|part| later.push_front(part));
+    window.extend(later.drain(..later.len().min(size - window.len())));
 }

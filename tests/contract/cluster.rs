@@ -1,0 +1,42 @@
+//! What a cluster promises, so that it works as one server does.
+
+use redial::prelude::*;
+
+use crate::cases::*;
+use crate::support::Server;
+
+#[test]
+fn a_long_pipeline_for_a_slot_that_moves_takes_few_round_trips() {
+    const COMMANDS: usize = 4000;
+    let servers = Deployment::start(Kind::Cluster);
+    let cluster = servers.cluster();
+    let clients = servers.cases().map(|case| (case.client(), case));
+    clients.iter().for_each(|(redis, _)| redis.warm().unwrap());
+    let reads_of = |node: &Server| node.info("total_reads_processed").unwrap().parse::<usize>();
+    let reads = || cluster.nodes.iter().flat_map(reads_of).sum::<usize>();
+    let write = |name: &dyn Fn(usize) -> String| {
+        for (redis, case) in &clients {
+            let keys = |number| ["a", "b"].map(|side| case.key(&(name(number) + side)));
+            let mut pipeline = Pipeline::new();
+            (0..COMMANDS).for_each(|n| _ = pipeline.mset(keys(n).map(|key| (key, n))));
+            let before = reads();
+            redis.conn().run(&pipeline).unwrap();
+            assert!(reads() - before < COMMANDS / 4, "{}: {}", case.name, reads() - before);
+            assert_eq!(redis.conn().mget(keys(COMMANDS - 1)).unwrap(), [Some(COMMANDS - 1); 2]);
+        }
+    };
+    let slot = cluster.slot(&clients[0].1.key(""));
+    cluster.move_slot(slot, 0, 1);
+    write(&|_| "same".into());
+
+    // The keys reach the other node before their slot does.
+    write(&|number| number.to_string());
+    cluster.begin_move(slot, 1, 2);
+    let keys = cluster.nodes[1].cli(&["CLUSTER", "GETKEYSINSLOT", &slot.to_string(), "1000000"]);
+    let (port, keys) = (cluster.nodes[2].port().to_string(), Vec::from_iter(keys.lines()));
+    for keys in keys.chunks(4000) {
+        let migrate = ["MIGRATE", "127.0.0.1", &port, "", "0", "30000", "KEYS"];
+        cluster.nodes[1].cli(&[&migrate[..], keys].concat());
+    }
+    write(&|number| number.to_string());
+}
