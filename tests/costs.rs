@@ -287,6 +287,42 @@ fn a_cache_hit_allocates_only_its_result_and_needs_no_server() {
     assert_eq!(measure(get).count_total, 1);
 }
 
+#[test]
+fn a_cache_miss_allocates_little() {
+    let server = Server::start();
+    let pool = Pool::new(server.url()).unwrap();
+    let cache = Cache::builder(&pool).max_silence(Duration::MAX).build().unwrap();
+    let keys = Vec::from_iter((0..2000).map(|number| format!("key{number}")));
+    pool.get().unwrap().mset(Vec::from_iter(keys.iter().map(|key| (key, 7)))).unwrap();
+    let mut conn = cache.get().unwrap();
+    let mut miss = |keys: &[String]| {
+        measure(|| keys.iter().for_each(|key| assert_eq!(conn.get(key).unwrap(), Some(7))))
+    };
+    miss(&keys[..1000]);
+    let each = miss(&keys[1000..]).count_total as f64 / 1000.0;
+    assert!(each <= 10.0, "{each}");
+    assert_eq!(cache.stats().misses, 2000);
+}
+
+#[test]
+fn a_warm_get_on_a_cluster_allocates_nothing() {
+    let servers = testbed::Cluster::start();
+    let keys = [0, 1, 2].map(|node| servers.key_on(node, "key"));
+    for multiplexed in [false, true] {
+        let cluster = Cluster::builder(servers.urls()).multiplexed(multiplexed).build().unwrap();
+        cluster.get().unwrap().mset(keys.each_ref().map(|key| (key, 7))).unwrap();
+        let redis = redial::Redis::from(cluster.clone());
+        let get = || {
+            for key in &keys {
+                assert_eq!(cluster.get().unwrap().get(key).unwrap(), Some(7));
+                assert_eq!(redis.conn().get(key).unwrap(), Some(7));
+            }
+        };
+        (0..4).for_each(|_| get());
+        assert_eq!(measure(get).count_total, 0, "multiplexed: {multiplexed}");
+    }
+}
+
 /// Entries are made and evicted on the thread that misses. The replies of the reader thread are
 /// freed there too, which would hide memory, so the count is taken as the cache is emptied.
 #[test]
