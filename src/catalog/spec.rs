@@ -181,7 +181,11 @@ pub(crate) enum Merge {
     /// They all say the same.
     First,
     Sum,
+    /// Arrays of the same names, each followed by a count.
+    SumByName,
     Concatenate,
+    /// Like `Concatenate`, with each name once.
+    Union,
     /// So many elements for each key, in the order of the keys.
     KeyOrder(u8),
     /// Arrays of flags, each set only if it is set everywhere.

@@ -126,6 +126,8 @@ fn every_command_of_the_server_is_described_rightly() {
             _ if known.has("request_policy:all_shards") => {
                 matches!(spec.spread, Spread::EveryPrimary(_))
             }
+            // Subscribers are on any node, though the server gives no tip.
+            Spread::EveryNode(_) if name.starts_with("PUBSUB ") => true,
             // Redis 7.0 lacks some of the tips.
             Spread::EveryNode(_) | Spread::EveryPrimary(_) => !Server::is_at_least(7, 2),
             _ => true,

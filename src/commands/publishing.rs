@@ -6,8 +6,9 @@ use crate::codec::{Arg, Args};
 commands! {
     /// Commands that publish. To receive, use a `Subscriber`. Shard channels need Redis 7.
     ///
-    /// In a cluster, every count and list is that of one node. `pubsub_shardnumsub` asks the
-    /// primary of each channel.
+    /// In a cluster, `publish` counts the subscribers of one node. `pubsub_shardnumsub` asks the
+    /// primary of each channel. The other `pubsub` commands add up all nodes, except a replica that
+    /// does not answer, and `pubsub_numpat` counts a pattern once for each node that has it.
     pub trait PublishCommands {
         /// Publishes a message, and returns how many subscribers got it.
         fn publish(channel: impl Arg, message: impl Arg) -> u64 { "PUBLISH", (channel, message) }

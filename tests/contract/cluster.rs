@@ -3,7 +3,7 @@
 use redial::prelude::*;
 
 use crate::cases::*;
-use crate::support::Server;
+use crate::support::{PROTOCOLS, Server};
 
 #[test]
 fn a_long_pipeline_for_a_slot_that_moves_takes_few_round_trips() {
@@ -39,4 +39,28 @@ fn a_long_pipeline_for_a_slot_that_moves_takes_few_round_trips() {
         cluster.nodes[1].cli(&[&migrate[..], keys].concat());
     }
     write(&|number| number.to_string());
+}
+
+#[test]
+fn subscribers_are_counted_on_every_node() {
+    let servers = Deployment::with(Kind::Cluster, true, None);
+    let subscribe = |node: &Server| {
+        let subscriber = Subscriber::new(node.url()).unwrap();
+        subscriber.subscribe(["news".into(), node.url()]).unwrap();
+        subscriber.psubscribe(node.url() + "*").unwrap();
+        subscriber
+    };
+    let _subscribers = Vec::from_iter(servers.cluster().nodes.iter().map(subscribe));
+    let mut channels = [servers.cluster().urls(), vec!["news".into()]].concat();
+    channels.sort();
+
+    servers.on_each_client(|case| {
+        for protocol in PROTOCOLS {
+            let mut conn = case.client_with(|options| options.protocol(protocol)).conn();
+            let counts = conn.pubsub_numsub::<String>(["news", "none", "news"]).unwrap();
+            assert_eq!(counts, [("news".into(), 6), ("none".into(), 0), ("news".into(), 6)]);
+            assert_eq!(conn.pubsub_channels::<String>("*").unwrap(), channels);
+            assert_eq!(conn.pubsub_numpat().unwrap(), 6);
+        }
+    });
 }

@@ -1,4 +1,4 @@
-//! Repeating a command that changes a node on those that have no slots of their own.
+//! Repeating a command that is for every node on those that have no slots of their own.
 
 use std::net::IpAddr;
 use std::ops::Range;
@@ -13,18 +13,18 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::node::{Needs, Node};
 use crate::wait::Wait;
 
-/// A node that gives no connection, or is slow, is left out. Returns the first other that refuses,
-/// and where its reply is.
+/// A node that gives no connection, or is slow, is left out. Returns the others, and where their
+/// replies are.
 pub(super) fn to_the_rest(
     nodes: &Nodes,
     slot_map: &SlotMap,
     command: (&Batch, Range<usize>),
     wait: &Wait,
     frame: &mut Frame,
-) -> Result<Option<(Arc<Node>, usize)>> {
+) -> Result<Vec<(Arc<Node>, usize)>> {
     let share = || wait.remaining().map(|_| wait.share());
     let replicas = slot_map.replicas().cloned();
-    let mut first_refusal = None;
+    let mut replies = Vec::new();
     for node in replicas.chain(unlisted(nodes, slot_map, &share()?)) {
         let (wait, mut roots) = (share()?, Vec::new());
         let conn = match node.main.open(Needs::default(), &wait) {
@@ -36,18 +36,15 @@ pub(super) fn to_the_rest(
             .post([command.clone()].into_iter(), None, &wait)
             .and_then(|mut posted| posted.collect(Duration::MAX, &wait, frame, &mut roots));
         let is_final =
-            |root: &usize| frame.error(*root).is_some_and(|reply| !Error::from(reply).is_refusal());
+            |root: &usize| frame.error(*root).is_none_or(|reply| !Error::from(reply).is_refusal());
         match told {
             Err(error) if !error.is_connection_failure() && !error.is_refusal() => {
                 return Err(error.on(node.address()));
             }
-            _ => {
-                first_refusal =
-                    first_refusal.or(roots.pop().filter(is_final).map(|root| (node, root)))
-            }
+            _ => replies.extend(roots.pop().filter(is_final).map(|root| (node, root))),
         }
     }
-    Ok(first_refusal)
+    Ok(replies)
 }
 
 /// What `CLUSTER SLOTS` leaves out: primaries without slots, and replicas that have copied nothing

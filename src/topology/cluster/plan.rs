@@ -1,6 +1,6 @@
 //! Splitting commands into parts that one node can answer, and merging the answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::keys::BatchKeys;
@@ -146,15 +146,25 @@ impl Plan {
         Ok(Joining::Scan { fingerprint, shard, shards })
     }
 
-    /// Turns the places of the parts' replies into those of the commands' replies.
-    pub fn join(&self, frame: &mut Frame, roots: Vec<usize>) -> Result<Vec<usize>> {
+    /// Turns the places of the parts' replies into those of the commands' replies. `others` has the
+    /// replies of nodes without slots, by the first part of their command.
+    pub fn join(
+        &self,
+        frame: &mut Frame,
+        roots: Vec<usize>,
+        others: &BTreeMap<usize, Vec<usize>>,
+    ) -> Result<Vec<usize>> {
         if self.joinings.is_empty() {
             return Ok(roots);
         }
         let (mut joined, mut next) = (Vec::new(), 0);
         for (parts, joining) in &self.joinings {
             joined.extend(&roots[next..parts.start]);
-            joined.push(joining.join(frame, &roots[parts.clone()])?);
+            let own = &roots[parts.clone()];
+            joined.push(match others.get(&parts.start) {
+                Some(others) => joining.join(frame, &[own, others].concat())?,
+                None => joining.join(frame, own)?,
+            });
             next = parts.end;
         }
         joined.extend(&roots[next..]);
@@ -180,14 +190,19 @@ impl Joining {
             Self::Merge(Merge::Concatenate) => {
                 Value::Array(lists()?.into_iter().flatten().collect())
             }
+            Self::Merge(Merge::Union) => {
+                let mut names = BTreeSet::new();
+                for &root in roots {
+                    names.extend(frame.view(root).to::<Vec<Vec<u8>>>()?);
+                }
+                Value::Array(names.into_iter().map(Value::Bulk).collect())
+            }
+            Self::Merge(Merge::SumByName) => place_by_place(lists()?, |pair| match pair {
+                (Value::Int(a), Value::Int(b)) => Value::Int(a.saturating_add(b)),
+                (name, _) => name,
+            }),
             Self::Merge(Merge::AllFlags) => {
-                let both = |(a, b): (Value, Value)| if a == Value::Int(0) { a } else { b };
-                Value::Array(
-                    lists()?
-                        .into_iter()
-                        .reduce(|a, b| a.into_iter().zip(b).map(both).collect())
-                        .unwrap_or_default(),
-                )
+                place_by_place(lists()?, |(a, b)| if a == Value::Int(0) { a } else { b })
             }
             Self::Merge(_) => return Ok(roots[0]),
             Self::ByKey(places, each) => in_key_order(places, *each, lists()?)?,
@@ -211,6 +226,12 @@ impl Joining {
         };
         frame.push_value(&merged).map(|()| frame.latest())
     }
+}
+
+/// Makes one array of several, by combining the elements that are in the same place.
+fn place_by_place(lists: Vec<Vec<Value>>, combine: fn((Value, Value)) -> Value) -> Value {
+    let combined = lists.into_iter().reduce(|a, b| a.into_iter().zip(b).map(combine).collect());
+    Value::Array(combined.unwrap_or_default())
 }
 
 fn in_key_order(places: &[Vec<usize>], each: usize, lists: Vec<Vec<Value>>) -> Result<Value> {

@@ -1,7 +1,7 @@
 //! Running a batch across the nodes, in rounds, until each of its parts has a final reply.
 
 use std::cell::OnceCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -43,6 +43,8 @@ pub(super) struct Scatter<'a> {
     /// When the block times of all commands together are over, if they have any and those end.
     blocks_until: Option<Instant>,
     pub frame: &'a mut Frame,
+    /// The replies of nodes without slots, by the first part of their command.
+    other_roots: BTreeMap<usize, Vec<usize>>,
     /// The node of the first error reply, or else the last that answered.
     answered: &'a mut Option<Arc<Options>>,
     /// The first part whose final reply is an error.
@@ -91,13 +93,14 @@ impl Scatter<'_> {
             blocks_until: wait.started().checked_add(block_time).filter(|_| !block_time.is_zero()),
             wait,
             frame,
+            other_roots: BTreeMap::new(),
             answered,
             first_error: None,
             failure: None,
             in_doubt: false,
         };
         let roots = scatter.run_stages(&plan, how)?;
-        plan.join(frame, roots)
+        plan.join(scatter.frame, roots, &scatter.other_roots)
     }
 
     fn run_stages(&mut self, plan: &Plan, mut how: How<'_>) -> Result<Vec<usize>> {
@@ -125,12 +128,14 @@ impl Scatter<'_> {
             return Ok(());
         }
         let command = self.parts.encoded(parts.start);
-        let refusal =
+        let replies =
             broadcast::to_the_rest(self.nodes, &self.slot_map, command, &self.wait, self.frame);
-        if let Some((node, root)) = refusal.map_err(|error| error.reached(Progress::Unknown))? {
-            self.parts.roots[parts.start] = Some(root);
-            self.blame(parts.start, &node);
+        let replies = replies.map_err(|error| error.reached(Progress::Unknown))?;
+        if let Some((node, _)) = replies.iter().find(|(_, root)| self.frame.error(*root).is_some())
+        {
+            self.blame(parts.start, node);
         }
+        self.other_roots.insert(parts.start, replies.into_iter().map(|(_, root)| root).collect());
         Ok(())
     }
 
