@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("after our own write: {:?}", conn.get::<u32>(&key)?);
 
     // Another client's write shows once the server's message has arrived. `sync` waits for that.
-    redis.get()?.incrby(&key, 10)?;
+    redis.conn().incrby(&key, 10)?;
     cache.sync()?;
     println!("after another client's write: {:?}", conn.get::<u32>(&key)?);
     println!("{} entries were invalidated", cache.stats().invalidations);

@@ -23,7 +23,7 @@ const FINISH: &str = "
 fn cached(redis: &Redis, name: &str, load: impl Fn() -> Result<String>) -> Result<String> {
     // The braces keep both keys in one slot of a cluster.
     let (key, lease) = (format!("{{{name}}}:value"), format!("{{{name}}}:lease"));
-    let (mut conn, token) = (redis.get()?, fastrand::u128(..));
+    let (mut conn, token) = (redis.conn(), fastrand::u128(..));
     loop {
         if let Some(value) = conn.get(&key)? {
             return Ok(value);
@@ -44,7 +44,7 @@ fn main() -> Result<()> {
     let redis = Redis::new(env::var("REDIS_URL")?)?;
     if let Some(name) = env::args().nth(1) {
         let report = cached(&redis, &name, || {
-            redis.get()?.incr(format!("{name}:loads"))?;
+            redis.conn().incr(format!("{name}:loads"))?;
             thread::sleep(Duration::from_millis(200)); // A slow query.
             Ok(format!("made by process {}", process::id()))
         })?;
@@ -56,6 +56,6 @@ fn main() -> Result<()> {
     for child in [(); 4].map(|()| Command::new(&program).arg(&name).spawn()) {
         assert!(child?.wait()?.success());
     }
-    assert_eq!(redis.get()?.getdel(format!("{name}:loads"))?, Some(1));
+    assert_eq!(redis.conn().getdel(format!("{name}:loads"))?, Some(1));
     Ok(())
 }

@@ -34,21 +34,19 @@ impl Lock {
         // Made first, so that it is released too if the outcome is unknown.
         let lock = Self { redis: redis.clone(), key: key.into(), token: fastrand::u128(..) };
         let only_if_free = SetOptions::new().if_absent().expire_in(time);
-        Ok(redis.get()?.set_with(key, lock.token, only_if_free)?.then_some(lock))
+        Ok(redis.conn().set_with(key, lock.token, only_if_free)?.then_some(lock))
     }
 
     /// Holds it for `time` from now. If this is `false`, the lock has been lost: stop the work.
     fn extend(&self, time: Duration) -> redial::Result<bool> {
-        EXTEND.call(&mut self.redis.get()?, &self.key, (self.token, time.as_millis()))
+        EXTEND.call(&mut self.redis.conn(), &self.key, (self.token, time.as_millis()))
     }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
         // If this fails, the lock expires by itself.
-        if let Ok(mut conn) = self.redis.get() {
-            let _ = RELEASE.call::<()>(&mut conn, &self.key, self.token);
-        }
+        let _ = RELEASE.call::<()>(&mut self.redis.conn(), &self.key, self.token);
     }
 }
 
@@ -61,7 +59,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     assert!(acquire()?.is_none() && first.extend(minute)?);
     println!("the first holder keeps others out, and has extended the lock");
 
-    redis.get()?.del(&key)?; // As if it had expired.
+    redis.conn().del(&key)?; // As if it had expired.
     let second = acquire()?.ok_or("the lock is taken")?;
     assert!(!first.extend(minute)?);
     drop(first);
@@ -69,6 +67,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("after an expiry, the first holder can neither extend nor release the second's lock");
 
     drop(second);
-    assert_eq!(redis.get()?.exists(&key)?, 0);
+    assert_eq!(redis.conn().exists(&key)?, 0);
     Ok(())
 }

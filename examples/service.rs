@@ -29,7 +29,7 @@ struct Shop {
 impl Shop {
     /// Takes one item from the stock, and returns how many are left.
     fn order(&self) -> Result<i64, OrderError> {
-        let (left, replies) = self.redis.get()?.try_transaction(&self.stock, |conn, writes| {
+        let (left, replies) = self.redis.conn().try_transaction(&self.stock, |conn, writes| {
             match conn.get::<i64>(&self.stock)? {
                 Some(1..) => Ok(writes.decr(&self.stock)),
                 _ => Err(OrderError::SoldOut),
@@ -57,7 +57,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     redis.warm()?; // A wrong address or password shows now.
 
     let shop = Shop { redis, stock: format!("redial-example:{}:stock", process::id()) };
-    shop.redis.get()?.set(&shop.stock, 5)?;
+    shop.redis.conn().set(&shop.stock, 5)?;
 
     let signalled = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -79,7 +79,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     metrics.update_gauges(&shop.redis);
     print!("{}", exporter.render());
 
-    shop.redis.get()?.del(&shop.stock)?;
+    shop.redis.conn().del(&shop.stock)?;
     shop.redis.close();
     Ok(())
 }
