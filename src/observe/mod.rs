@@ -12,9 +12,9 @@ pub use events::{CallEvent, CloseReason, ConnectionEvent};
 /// Receives events about calls and connections, for your own metrics or logs. Add one with
 /// [`Options::observer`](crate::Options::observer).
 ///
-/// Its methods run on the thread that is making the call, so keep them quick. They can read a
-/// client's statistics, but must not send commands through it. A panic in one is caught and does no
-/// harm.
+/// [`call`](Self::call) runs on the thread that made the call. [`connection`](Self::connection) can
+/// also run on one of redial's own threads. Keep both quick. They can read a client's statistics,
+/// but must not send commands through it. A panic in one is caught and does no harm.
 ///
 /// ```
 /// # use redial::prelude::*;

@@ -156,6 +156,9 @@ macro_rules! pool_setters {
 
         /// Runs on each new connection. The pool keeps whatever it sets, such as a `CLIENT` option.
         /// If it returns an error, connecting fails with that error.
+        ///
+        /// A `Pool`'s own methods run it on your thread, and every other client on a background
+        /// thread. The connect timeout does not cover it.
         pub fn on_connect(
             mut self,
             set_up: impl Fn(&mut $crate::conn::Conn) -> $crate::error::Result<()>
