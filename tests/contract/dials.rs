@@ -281,3 +281,24 @@ fn a_certificate_that_lacks_the_servers_name_fails_at_once() {
         });
     });
 }
+
+#[test]
+fn a_pooled_dial_that_is_stuck_costs_only_the_call_that_began_it() {
+    on_clients_of(&[Kind::Single, Kind::Sentinel], |case| {
+        if case.multiplexed {
+            return;
+        }
+        let gate = Gate::default();
+        let hang = || {
+            let passage = gate.passage();
+            move || passage.pass()
+        };
+        with_each_callback(case, hang, |callback, builder| {
+            let (mut conn, key, held) = (case.build(builder).conn(), case.key("n"), gate.held());
+            gate.hold(1);
+            fails(conn.with_timeout(BRIEF * 4).incr(&key), ErrorKind::Timeout);
+            wait_until("it is stuck", || gate.held() > held);
+            promptly(|| conn.incr(&key)).expect(callback);
+        });
+    });
+}
