@@ -1,5 +1,7 @@
 //! What a cluster promises, so that it works as one server does.
 
+use std::thread;
+
 use redial::prelude::*;
 
 use crate::cases::*;
@@ -62,5 +64,19 @@ fn subscribers_are_counted_on_every_node() {
             assert_eq!(conn.pubsub_channels::<String>("*").unwrap(), channels);
             assert_eq!(conn.pubsub_numpat().unwrap(), 6);
         }
+    });
+}
+
+#[test]
+fn a_refresh_of_the_slots_does_not_exhaust_a_pool_that_does_not_wait() {
+    on_clients_of(&[Kind::Cluster], |case| {
+        let redis = case.build(case.builder().max_active(1).wait(false));
+        redis.warm().unwrap();
+        thread::scope(|threads| {
+            let asking = threads.spawn(|| (0..100).for_each(|_| drop(redis.primaries().unwrap())));
+            for node in (0..3).cycle().take_while(|_| !asking.is_finished()) {
+                redis.conn().transaction(case.key_on(node, "n"), |_, _| Ok(())).unwrap();
+            }
+        });
     });
 }
