@@ -5,7 +5,8 @@ use std::thread;
 use redial::prelude::*;
 
 use crate::cases::*;
-use crate::support::{PROTOCOLS, Server};
+use crate::servers::address;
+use crate::support::{BRIEF, PROTOCOLS, Server, fails};
 
 #[test]
 fn a_long_pipeline_for_a_slot_that_moves_takes_few_round_trips() {
@@ -78,5 +79,25 @@ fn a_refresh_of_the_slots_does_not_exhaust_a_pool_that_does_not_wait() {
                 redis.conn().transaction(case.key_on(node, "n"), |_, _| Ok(())).unwrap();
             }
         });
+    });
+}
+
+#[test]
+fn a_full_pool_on_one_node_keeps_a_write_from_all_of_them() {
+    on_clients_of(&[Kind::Cluster], |case| {
+        if case.multiplexed {
+            return;
+        }
+        let keys = [0, 1, 2].map(|node| case.key_on(node, "n"));
+        for (waits, kind) in [(false, ErrorKind::PoolExhausted), (true, ErrorKind::PoolTimeout)] {
+            let redis =
+                case.build(case.builder().max_active(1).wait(waits).wait_timeout(BRIEF * 4));
+            redis.warm().unwrap();
+            let held = redis.get_node(&address(&case.servers.primaries()[1])).unwrap();
+            let error = fails(redis.conn().mset(keys.each_ref().map(|key| (key, 1))), kind);
+            assert!(error.is_transient() && !error.outcome_unknown(), "{error}");
+            drop(held);
+            assert_eq!(case.client().conn().exists(&keys).unwrap(), 0);
+        }
     });
 }

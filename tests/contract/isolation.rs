@@ -23,8 +23,12 @@ fn calls_that_wait_for_a_hung_node_leave_the_healthy_nodes_their_connections() {
         let healthy = thread::scope(|threads| {
             for _ in 0..48 {
                 threads.spawn(|| {
-                    begun.fetch_add(1, Ordering::SeqCst);
-                    redis.conn().with_cancel(&cancel).mget::<String>(&keys).unwrap_err()
+                    let mut conn = redis.conn();
+                    let mut conn = conn.with_cancel(&cancel);
+                    match begun.fetch_add(1, Ordering::SeqCst) % 2 {
+                        0 => conn.mget::<String>(&keys).unwrap_err(),
+                        _ => conn.del(&keys).unwrap_err(),
+                    }
                 });
             }
             wait_until("all have begun", || begun.load(Ordering::SeqCst) == 48);

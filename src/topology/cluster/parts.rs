@@ -113,6 +113,10 @@ impl<'a> Parts<'a> {
         (0..self.roots.len()).all(|part| self.spec(part).suits_a_replica())
     }
 
+    pub fn any_writes(&self, parts: &[usize]) -> bool {
+        parts.iter().any(|&part| !self.spec(part).read_only)
+    }
+
     pub fn any_write_is_answered(&self) -> bool {
         (0..self.roots.len()).any(|part| self.roots[part].is_some() && !self.spec(part).read_only)
     }

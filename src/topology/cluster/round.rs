@@ -1,13 +1,15 @@
 //! One round of a call: each node gets its parts, and their replies are sorted out.
 //!
 //! A node that hangs must not cost other callers their connections to the healthy ones. So a round
-//! only waits for a connection while it holds none. It sends at once to every node that has a
-//! connection ready, and reads from the nodes in turn, giving each little time at first.
+//! does not wait long for a connection while it holds another, and reads from the nodes in turn,
+//! giving each little time at first. Reads go at once to every node that has a connection ready.
+//! Writes wait until all have one, so that a full pool does not leave them half done.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
+use super::lines::open_together;
 use super::parts::NodeBatch;
 use super::redirect::{Target, next_reply};
 use super::scatter::Scatter;
@@ -36,6 +38,9 @@ impl Scatter<'_> {
         let mut outcome = Ok(());
         // A batch that has to be waited for is taken from the end, and healthy nodes come first.
         unsent.sort_by_cached_key(|batch| !batch.to.node.health.is_suspect());
+        if unsent.len() > 1 && unsent.iter().any(|batch| self.parts.any_writes(&batch.parts)) {
+            outcome = self.post_together(mem::take(&mut unsent), &mut legs, &wait);
+        }
         while !(unsent.is_empty() && legs.is_empty()) {
             if unsent.len() + legs.len() > 1 {
                 outcome = outcome.and(self.post_where_ready(&mut unsent, &mut legs, &wait));
@@ -57,6 +62,21 @@ impl Scatter<'_> {
             }
         }
         outcome
+    }
+
+    fn post_together(
+        &mut self,
+        batches: Vec<NodeBatch>,
+        legs: &mut VecDeque<Leg>,
+        wait: &Wait,
+    ) -> Result<()> {
+        let need = |batch: &NodeBatch| (batch.to.node.clone(), self.parts.needs(&batch.parts));
+        let needs = Vec::from_iter(batches.iter().map(need));
+        let lines = open_together(&needs, wait)?;
+        batches
+            .into_iter()
+            .zip(lines)
+            .try_for_each(|(batch, line)| self.post(batch, line, legs, wait))
     }
 
     fn post_where_ready(
@@ -163,7 +183,7 @@ impl Scatter<'_> {
     /// Parts that got no reply go again if that can do no harm.
     fn interrupted(&mut self, node: &Node, parts: &[usize], error: Error) -> Result<()> {
         let has_left = error.outcome_unknown();
-        self.in_doubt |= has_left && parts.iter().any(|&part| !self.parts.spec(part).read_only);
+        self.in_doubt |= has_left && self.parts.any_writes(parts);
         if self.nodes.target_after(&error, node).is_none() || self.in_doubt {
             return Err(error.on(node.address()));
         } else if has_left
