@@ -33,7 +33,11 @@ impl Conn {
         }
         self.stream.limit_replies(self.options.max_reply_bytes);
         self.adopt_settings();
-        if handshake == Handshake::WithoutSetinfo || !self.options.client_setinfo {
+        let has_room_for_info = self.options.max_reply_bytes >= RunId::LONGEST_REPLY;
+        if handshake == Handshake::WithoutSetinfo
+            || !self.options.client_setinfo
+            || !has_room_for_info
+        {
             self.run_id = RunId::unknown();
         }
         Ok(())

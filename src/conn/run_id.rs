@@ -14,7 +14,11 @@ use crate::wait::Wait;
 pub(crate) struct RunId(OnceLock<Option<String>>);
 
 impl RunId {
-    /// For a peer that must not be asked, as it may hang up on commands that it does not know.
+    /// More bytes than any server's `INFO server` has.
+    pub(super) const LONGEST_REPLY: usize = 16 << 10;
+
+    /// For a peer that must not be asked, as it may hang up on commands that it does not know, or
+    /// its answer may be over the user's limit.
     pub(super) fn unknown() -> Self {
         Self(None.into())
     }

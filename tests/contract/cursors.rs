@@ -113,3 +113,13 @@ fn an_aggregation_stays_on_its_replica_and_fails_with_it() {
     let error = rows.collect::<Result<Vec<_>, _>>().unwrap_err();
     assert!(error.server().is_none(), "{error}");
 }
+
+#[test]
+fn a_scan_works_under_a_limit_that_only_its_pages_fit() {
+    on_clients_of(&[Kind::Single], |case| {
+        let mut conn = case.client_with(|options| options.max_reply_bytes(256)).conn();
+        conn.sadd(case.key("set"), 7).unwrap();
+        let scan = conn.sscan_iter::<i64>(case.key("set"), ScanOptions::new());
+        assert_eq!(Vec::from_iter(scan.map(Result::unwrap)), [7]);
+    });
+}
