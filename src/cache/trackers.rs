@@ -8,12 +8,12 @@ use super::heartbeat;
 use super::store::Store;
 use super::tracking::{Invalidator, Tracking};
 use crate::conn::{Conn, lost_its_role};
-use crate::error::{Result, Unfit};
+use crate::error::Result;
 use crate::node::Node;
 use crate::node::shared::{Dialer, PushSink};
 use crate::pool::PoolStats;
 use crate::topology::Topology;
-use crate::wait::{Cancel, Limits, Wait, lock, worker};
+use crate::wait::{Cancel, Cooldown, Limits, Wait, lock, worker};
 
 pub(super) struct Trackers {
     pub topology: Arc<Topology>,
@@ -24,6 +24,7 @@ pub(super) struct Trackers {
     list: Mutex<TrackerList>,
     /// The latest dial outside a cluster has reached a replica.
     is_on_replica: Arc<AtomicBool>,
+    writes_on_replica: Cooldown,
 }
 
 #[derive(Default)]
@@ -50,6 +51,7 @@ impl Trackers {
             stop: Cancel::new(),
             list: Mutex::default(),
             is_on_replica: Arc::default(),
+            writes_on_replica: Cooldown::default(),
         }
     }
 
@@ -134,11 +136,11 @@ impl Trackers {
     }
 
     /// After a failover behind one name, writes can reach the new primary while reads stay on the
-    /// old one, which lags. So a write while the cache reads from a replica counts as a demotion.
+    /// old one, which lags. So a write while the cache reads from a replica has it dial again.
     #[inline]
     pub fn note_write(&self) {
-        if self.is_on_replica.load(Ordering::Relaxed) {
-            self.present().for_each(|conn| conn.0.report_unfit(Unfit::Replica));
+        if self.is_on_replica.load(Ordering::Relaxed) && self.writes_on_replica.count() == 0 {
+            self.present().for_each(|conn| conn.0.retire());
         }
     }
 

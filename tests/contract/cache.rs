@@ -9,7 +9,7 @@ use redial::prelude::*;
 use testbed::Proxy;
 
 use crate::cases::*;
-use crate::support::{some, wait_until};
+use crate::support::{BRIEF, Server, refused, some, wait_until};
 
 type Read = fn(&mut CacheConn, &str) -> redial::Result<Option<String>>;
 
@@ -93,4 +93,17 @@ fn other_threads_get_at_the_store_while_a_large_batch_fills_it() {
             looks.any(|entries| (1..KEYS).contains(&entries))
         })
     });
+}
+
+#[test]
+fn a_script_through_a_cache_on_a_replica_leaves_the_pool_alone() {
+    let primary = Server::start();
+    let replica = Server::with(&format!("replicaof 127.0.0.1 {}\n", primary.port()));
+    wait_until("it is in step", || replica.info("master_link_status").unwrap() == "up");
+    let pool = Pool::new(replica.url()).unwrap();
+    let mut conn = cache_over(&pool.clone().into()).get().unwrap();
+    for _ in 0..3 {
+        conn.get::<i64>("key").and(conn.eval::<i64>("return 1", "key", ())).unwrap();
+    }
+    assert_eq!(pool.stats().closed_retired, 0);
 }
