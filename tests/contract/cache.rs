@@ -107,3 +107,13 @@ fn a_script_through_a_cache_on_a_replica_leaves_the_pool_alone() {
     }
     assert_eq!(pool.stats().closed_retired, 0);
 }
+
+#[test]
+fn a_refusal_of_tracking_is_reported_under_a_short_timeout_too() {
+    let server = Server::start();
+    server.cli(&["ACL", "SETUSER", "default", "-client"]);
+    let mut conn = cache_over(&redial::Redis::new(server.url()).unwrap()).get().unwrap();
+    let mut read = || conn.with_timeout(BRIEF).get::<i64>("key");
+    wait_until("the refusal shows", || read().is_err_and(|error| error.server().is_some()));
+    refused(read(), "NOPERM");
+}

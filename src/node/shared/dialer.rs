@@ -95,16 +95,23 @@ impl Dialer {
             return Ok(conn);
         }
         let share = wait.share().remaining()?;
-        let patience = match &lock(&self.0.state).failures {
-            // The caller is to report a lasting failure, so it needs a fresh one.
+        let failures = lock(&self.0.state).failures.clone();
+        let patience = match &failures {
+            // The caller is to report a lasting failure, and a fresh one if there is time for that.
             Some((failure, _)) if !failure.has_transient_cause() => share,
             Some((failure, 1)) if !failure.is_timeout() => share.min(SECOND_CHANCE),
             Some(_) => Duration::ZERO,
             None => share,
         };
         let dial = self.0.dial_under_way(wait)?;
-        let overdue = Limits::deadline(Some(dial.began + patience));
-        dial.finish(&wait.for_rest().and(&overdue).start(None))??;
+        // A call that needs several connections has one share for all of them.
+        let overdue = Limits::deadline(Some(dial.began.min(wait.started()) + patience));
+        dial.finish(&wait.for_rest().and(&overdue).start(None)).map_err(|over| {
+            let failure = failures.map(|(failure, _)| failure);
+            failure
+                .filter(|failure| over.is_timeout() && !failure.has_transient_cause())
+                .unwrap_or(over)
+        })??;
         self.present().ok_or_else(|| Error::new(ErrorKind::Closed, "the connection was retired"))
     }
 
