@@ -4,7 +4,8 @@
 //! cache is done in steps of bounded size, and whoever waits for the lock gets it between two steps.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LockResult, PoisonError, TryLockError, TryLockResult};
+use std::sync::{Arc, LockResult, Mutex, PoisonError, TryLockError, TryLockResult};
+use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -12,7 +13,7 @@ use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteG
 
 use super::contents::{Contents, Link, Writer};
 use super::lease::Lease;
-use crate::wait::worker;
+use crate::wait::{lock, worker};
 
 /// The most entries or reads that are dealt with in one hold of the lock.
 pub(super) const STEP: usize = 256;
@@ -26,11 +27,17 @@ pub(super) struct Store {
     /// How many threads wait for the lock.
     waiting: AtomicUsize,
     max_bytes: usize,
+    sweepers: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Store {
     pub fn new(max_bytes: usize) -> Self {
-        Self { contents: ShardedLock::new(Contents::new(max_bytes)), waiting: 0.into(), max_bytes }
+        Self {
+            contents: ShardedLock::new(Contents::new(max_bytes)),
+            waiting: 0.into(),
+            max_bytes,
+            sweepers: Mutex::default(),
+        }
     }
 
     #[inline]
@@ -63,16 +70,16 @@ impl Store {
         }
     }
 
-    /// Calls `visit` for each of `items`, with what `lock` returns, which it calls once a step.
+    /// Calls `visit` for each of `items`, with what `take_lock` returns, which it calls once a step.
     pub fn in_steps<'a, G, T>(
         &'a self,
-        lock: fn(&'a Self) -> G,
+        take_lock: fn(&'a Self) -> G,
         items: impl IntoIterator<Item = T>,
         mut visit: impl FnMut(&mut G, T),
     ) {
         let mut items = items.into_iter().peekable();
         while items.peek().is_some() {
-            let mut guard = lock(self);
+            let mut guard = take_lock(self);
             items.by_ref().take(STEP).for_each(|item| visit(&mut guard, item));
             drop(guard);
             if items.peek().is_some() {
@@ -105,12 +112,21 @@ impl Store {
             Sweep { store: self.clone(), lease, next: Some(Link::default()), has_found_any: false };
         if sweep.step() {
             // Without a thread, the entries stay until they are evicted.
-            let _ = worker::spawn("sweep", move || {
+            let sweeper = worker::spawn("sweep", move || {
                 while sweep.step() {
                     sweep.store.end_step();
                 }
             });
+            let mut sweepers = lock(&self.sweepers);
+            sweepers.retain(|sweeper| !sweeper.is_finished());
+            sweepers.extend(sweeper.ok());
         }
+    }
+
+    /// Waits until the entries of ended leases are no longer counted.
+    pub fn finish_sweeps(&self) {
+        let sweepers = mem::take(&mut *lock(&self.sweepers));
+        sweepers.into_iter().for_each(|sweeper| drop(sweeper.join()));
     }
 
     pub fn clear(&self) {

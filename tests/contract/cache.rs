@@ -117,3 +117,20 @@ fn a_refusal_of_tracking_is_reported_under_a_short_timeout_too() {
     wait_until("the refusal shows", || read().is_err_and(|error| error.server().is_some()));
     refused(read(), "NOPERM");
 }
+
+#[test]
+fn entries_that_a_reset_or_a_flush_drops_are_no_longer_counted() {
+    let server = Server::start();
+    let cache = cache_over(&redial::Redis::new(server.url()).unwrap());
+    let keys = Vec::from_iter((0..5000).map(|number| number.to_string()));
+    let flush = || {
+        server.cli(&["FLUSHALL"]);
+        cache.sync().unwrap();
+    };
+    for drop_all in [&flush as &dyn Fn(), &|| cache.reset(), &|| cache.close()] {
+        cache.warm().and(cache.get().unwrap().mget::<String>(&keys)).unwrap();
+        assert_eq!(cache.stats().entries, keys.len());
+        drop_all();
+        assert_eq!(cache.stats().entries, 0);
+    }
+}
