@@ -23,16 +23,16 @@ const STEPS: usize = 64;
 /// The hash of an encoded command.
 pub(super) type Id = u64;
 
-/// The entries are spread over tables of at most this many bytes. A table rehashes under the store's
+/// The entries are spread over tables of once to twice this many bytes. A table rehashes under the store's
 /// lock as it grows, and this bounds how long that takes.
-const LARGEST_TABLE: usize = 64 << 20;
+const TABLE_BYTES: usize = 64 << 20;
 const MOST_TABLES: usize = 1024;
 
 pub(super) struct Entries(Vec<Table>);
 
 impl Entries {
     pub fn new(limit: usize) -> Self {
-        let count = limit.div_ceil(LARGEST_TABLE).clamp(1, MOST_TABLES);
+        let count = (limit / TABLE_BYTES).clamp(1, MOST_TABLES);
         Self((0..count).map(|_| Table::new(limit / count)).collect())
     }
 
