@@ -1,6 +1,7 @@
 //! The worker that writes to a subscriber's connections, and decides which ones it needs.
 //!
-//! It never waits for a server, so one that hangs holds up no other. Dials and fetches of tokens run
+//! It waits for no reply, so a server that hangs only holds it up once megabytes of requests have
+//! filled the socket. Dials and fetches of tokens run
 //! on workers of their own, and each connection has a worker that reads it. All of them report
 //! through the one lock of [`Hub`].
 
@@ -58,6 +59,7 @@ pub(super) fn start(topology: Arc<Topology>) -> Result<(Arc<Hub>, JoinHandle<()>
 
 impl Supervisor {
     fn run(mut self) {
+        let mut known_pause = None;
         loop {
             self.take_finished_dials();
             if self.next_look.is_some_and(|due| due <= Instant::now()) {
@@ -67,6 +69,14 @@ impl Supervisor {
             let mut subscriptions = lock(&self.hub.subscriptions);
             if subscriptions.end.is_some() {
                 return;
+            }
+            // The servers may have changed, and a pause is the time to find that out.
+            let pause = subscriptions.end_of_pause();
+            if mem::replace(&mut known_pause, pause) != pause && pause.is_some() {
+                drop(subscriptions);
+                self.topology.mark_stale();
+                self.topology.watch();
+                continue;
             }
             let job = subscriptions.next_job();
             if let Job::Rest(time) = job {

@@ -209,7 +209,9 @@ impl Subscriptions {
         wanted.outcome.set(Ok(()));
         self.resume(topic);
         if self.interrupted == 0 && self.unplaced.is_empty() {
-            (self.failures, self.last_failure) = (0, None);
+            self.failures = 0;
+            self.last_failure = None;
+            self.retry_at = None;
         }
     }
 
@@ -225,6 +227,11 @@ impl Subscriptions {
     fn back_off(&mut self, why: Error) {
         self.last_failure = Some(why);
         self.postpone();
+    }
+
+    /// When the pause after a failure ends, if there is one.
+    pub fn end_of_pause(&self) -> Option<Instant> {
+        self.retry_at.filter(|_| self.last_failure.is_some())
     }
 
     /// Has the unplaced topics placed at once.
