@@ -115,6 +115,8 @@ fn a_rotation_under_load_fails_no_call_and_only_a_resp2_subscriber_has_gaps() {
             "sentinel mux" => work_on(service().primary_mux().unwrap(), &issuer, kind),
             _ => work_on(cluster(kind == "multiplexed cluster"), &issuer, kind),
         };
+        // A callback that is still running in the background keeps the issuer alive.
+        issuer.servers.iter().for_each(Server::kill);
         assert_eq!(gaps > 0, protocol == Protocol::Resp2, "{kind}");
     };
     let kinds = ["pool", "mux", "sentinel pool", "sentinel mux", "cluster", "multiplexed cluster"];
