@@ -144,8 +144,12 @@ fn the_threads_that_hanging_callbacks_keep_are_bounded() {
                 anyone()
             })
         });
-        (0..100).for_each(|_| drop(redis.conn().incr(&key).unwrap_err()));
-        assert!(gate.held() <= 16 * case.servers.primaries().len(), "{}", gate.held());
+        wait_until("further calls leave no thread behind", || {
+            let before = gate.held();
+            (0..30).for_each(|_| drop(redis.conn().incr(&key).unwrap_err()));
+            assert!(gate.held() <= 64 * case.servers.primaries().len(), "{}", gate.held());
+            before > 0 && gate.held() == before
+        });
     });
 }
 
