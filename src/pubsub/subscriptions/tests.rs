@@ -117,3 +117,15 @@ fn an_ordinary_message_from_several_nodes_never_arrives_twice() {
     subscriptions.unsubscribe(topic);
     assert_eq!(copies(&mut subscriptions), 0);
 }
+
+#[test]
+fn a_long_pause_is_forgotten_once_every_topic_works_again() {
+    let mut world = World { subscriptions: Subscriptions::new(None), server: Server::default() };
+    world.subscriptions.subscribe(Topic { family: Family::Channel, name: "news".into() });
+    world.supervise(true);
+    world.supervise(true);
+    world.subscriptions.failures = 10;
+    world.subscriptions.postpone();
+    world.answer(false);
+    assert_eq!((world.subscriptions.failures, world.subscriptions.retry_at), (0, None));
+}
