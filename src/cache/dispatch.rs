@@ -1,7 +1,6 @@
 //! Deciding for each call whether it can be answered from the cache.
 
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use super::entry::Answer;
 use super::lease::Moment;
@@ -13,7 +12,7 @@ use crate::client::{Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Frame, Parser, Pushes};
 use crate::error::Result;
 use crate::node::Latest;
-use crate::wait::{Limits, Wait};
+use crate::wait::{Limits, Wait, clock};
 
 /// A reply up to this many bytes is copied under the store's lock, which is cheaper than sharing
 /// it.
@@ -49,7 +48,7 @@ impl LocalCache {
         stripe: usize,
         latest: &mut Latest,
     ) -> Result<bool> {
-        let now = Instant::now();
+        let now = clock::now();
         let contents = self.store.read();
         let reply = contents.get(command, Moment::of(now)).map(Answer::reply);
         let is_usable = |reply: &&[u8]| reply.len() <= SHORT_REPLY && !limits.are_over_at(now);

@@ -1,12 +1,12 @@
 //! Entries within a limit on their memory. `quick_cache` picks which to evict.
 
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use quick_cache::{DefaultHashBuilder, Lifecycle, OptionsBuilder, Weighter, unsync};
 
 use super::entry::Entry;
-use crate::wait::lock;
+use crate::wait::{Mutex, lock};
 
 /// What one key of one entry takes in the store's index, whose nodes are about half full.
 const INDEX_BYTES: usize = 36;

@@ -1,13 +1,13 @@
 //! Reads that one thread has on their way to a server, and that others can wait for.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use super::entry::{Answer, Entry};
 use super::lease::{Lease, Moment};
 use crate::error::Result;
 use crate::node::shared::ReplyWatcher;
-use crate::wait::{Latch, Wait};
+use crate::wait::{AtomicBool, Latch, Wait};
 
 pub(super) struct Flight {
     pub lease: Arc<Lease>,

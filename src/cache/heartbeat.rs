@@ -1,12 +1,11 @@
 //! The worker that keeps a cache up to date while every read is a hit.
 
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::trackers::Trackers;
 use super::tracking::Ping;
-use crate::wait::{Cancel, Limits, SILENCE, Wait};
+use crate::wait::{Cancel, Limits, SILENCE, Wait, clock, thread};
 
 /// A server's `timeout` is at least a second, and must not close a quiet connection.
 const LONGEST_BEAT: Duration = Duration::from_millis(500);
@@ -18,18 +17,18 @@ pub(super) fn run(trackers: &Trackers, stop: &Cancel) {
     // However short `max_silence` is, a connection is only given up once its server is silent.
     let patience = trackers.max_silence.max(SILENCE);
     let mut pings: Vec<Ping> = Vec::new();
-    let mut last_beat = Instant::now();
+    let mut last_beat = clock::now();
     let _watch = Limits::cancel(stop).for_pause().watch_parked();
     while !stop.is_cancelled() && trackers.topology.require_open().is_ok() {
         // An answer wakes the thread too.
-        thread::park_timeout(beat.saturating_sub(last_beat.elapsed()));
+        thread::park_timeout(beat.saturating_sub(clock::since(last_beat)));
         for ping in pings.extract_if(.., |ping| ping.is_due(patience)) {
             let _ = ping.finish(&Wait::at_most(Some(Duration::ZERO)));
         }
-        if last_beat.elapsed() < beat {
+        if clock::since(last_beat) < beat {
             continue;
         }
-        last_beat = Instant::now();
+        last_beat = clock::now();
         trackers.forget_ended();
         for conn in trackers.present() {
             // A slot can move without a push.

@@ -1,10 +1,9 @@
 //! For how long what came over one connection may be served.
 
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+use crate::wait::{AtomicU64, clock};
 
 /// An `Instant` in eight bytes, so that it is cheap to keep and can be changed atomically.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,11 +15,11 @@ impl Moment {
 
     #[inline]
     pub fn of(instant: Instant) -> Self {
-        Self(FRESH).plus(instant.saturating_duration_since(*EPOCH))
+        Self(FRESH).plus(instant.saturating_duration_since(clock::epoch()))
     }
 
     pub fn now() -> Self {
-        Self::of(Instant::now())
+        Self::of(clock::now())
     }
 
     #[inline]

@@ -2,8 +2,8 @@
 //! server.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
-use std::{mem, thread};
 
 use super::LocalCache;
 use super::contents::{Contents, KeyHash};
@@ -17,7 +17,7 @@ use crate::catalog::Batch;
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::options::Options;
-use crate::wait::Wait;
+use crate::wait::{Wait, thread};
 
 /// A read that waits for another thread's flight, and its place there.
 type Joined = (usize, Arc<Flight>, usize);

@@ -3,17 +3,17 @@
 //! Every hit takes this lock, so nobody holds it for long. Work that grows with a batch or with the
 //! cache is done in steps of bounded size, and whoever waits for the lock gets it between two steps.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LockResult, Mutex, PoisonError, TryLockError, TryLockResult};
-use std::thread::JoinHandle;
+use std::mem;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, LockResult, PoisonError, TryLockError, TryLockResult};
 use std::time::Duration;
-use std::{mem, thread};
-
-use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 
 use super::contents::{Contents, Link, Writer};
 use super::lease::Lease;
-use crate::wait::{lock, worker};
+use crate::wait::thread::{self, JoinHandle};
+use crate::wait::{
+    AtomicUsize, Mutex, ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard, lock, worker,
+};
 
 /// The most entries or reads that are dealt with in one hold of the lock.
 pub(super) const STEP: usize = 256;

@@ -1,8 +1,8 @@
 //! A cache's tracking connection to each primary that it has read from.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::heartbeat;
 use super::store::Store;
@@ -13,7 +13,7 @@ use crate::node::Node;
 use crate::node::shared::{Dialer, PushSink};
 use crate::pool::PoolStats;
 use crate::topology::Topology;
-use crate::wait::{Cancel, Cooldown, Limits, Wait, lock, worker};
+use crate::wait::{AtomicBool, Cancel, Cooldown, Limits, Mutex, Wait, clock, lock, worker};
 
 pub(super) struct Trackers {
     pub topology: Arc<Topology>,
@@ -122,7 +122,7 @@ impl Trackers {
 
     /// Returns once the store has heard of every write that a server has acknowledged.
     pub fn sync(&self, wait: &Wait) -> Result<()> {
-        self.topology.primary_nodes(Some(Instant::now()), wait)?;
+        self.topology.primary_nodes(Some(clock::now()), wait)?;
         let pings = Vec::from_iter(self.present().map(|conn| conn.ping(wait)));
         // A connection that has failed has taken its entries with it.
         let unanswered =

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::contents::Writer;
@@ -13,7 +13,7 @@ use crate::codec::{FromReply, Large, RawReplies, Reply, Value, write_command};
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::node::shared::{Exchange, PushSink, SharedConn, Submitted};
-use crate::wait::{Limits, Silence, Wait, lock};
+use crate::wait::{Limits, Mutex, Silence, Wait, clock, lock};
 
 /// Passes a connection's pushes on to the store.
 pub(super) struct Invalidator {
@@ -150,7 +150,7 @@ impl Tracking {
                 false => Ok(1),
             }
         })?;
-        let sent = Instant::now();
+        let sent = clock::now();
         Ok(Ping {
             call: self.0.clone().submit(exchange, wait)?,
             sent,

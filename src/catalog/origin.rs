@@ -4,11 +4,9 @@
 //! members. A handle can reach either between two pages. So the connection that is about to carry
 //! a page shows its server to the iterator's `Origin` first, and a reply from another is not used.
 
-use std::sync::Mutex;
-
 use crate::address::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::wait::lock;
+use crate::wait::{Mutex, lock};
 
 #[derive(Default)]
 pub(crate) struct Origin {

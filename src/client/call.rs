@@ -12,7 +12,7 @@ use crate::codec::{Args, Kind, Reply, Value};
 use crate::error::{Error, Progress, Result};
 use crate::observe::CallEvent;
 use crate::options::Options;
-use crate::wait::Limits;
+use crate::wait::{Limits, clock};
 
 /// A call that has begun.
 pub(crate) struct Call<'a> {
@@ -85,7 +85,7 @@ impl<'a> Call<'a> {
             written_as: self.name.split_whitespace().next().unwrap_or_default(),
             commands: self.commands,
             address: error.and_then(Error::address).or(server.and_then(Address::of_server)),
-            duration: began.elapsed(),
+            duration: clock::since(began),
             error,
             cache_hit: self.cache_hit,
         });
@@ -94,7 +94,7 @@ impl<'a> Call<'a> {
 
 #[inline]
 fn clock(options: &Options) -> Option<Instant> {
-    (!options.observers.is_empty()).then(Instant::now)
+    (!options.observers.is_empty()).then(clock::now)
 }
 
 /// Like `call_with`, but `read` gets error replies too. `if_empty` is the reply to a command whose

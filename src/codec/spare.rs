@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
-use std::thread::LocalKey;
 
 use super::{Frame, RawReplies};
+use crate::wait::thread::LocalKey;
 
 const HELD: &str = "the buffer is only taken as it is dropped";
 
@@ -20,8 +20,8 @@ macro_rules! reusable {
     ($type:ty, $reset:expr) => {
         impl $crate::codec::Reusable for $type {
             #[inline]
-            fn kept() -> &'static std::thread::LocalKey<std::cell::Cell<Option<Box<Self>>>> {
-                thread_local!(static KEPT: std::cell::Cell<Option<Box<$type>>> = const { std::cell::Cell::new(None) });
+            fn kept() -> &'static $crate::wait::thread::LocalKey<std::cell::Cell<Option<Box<Self>>>> {
+                $crate::wait::thread_local!(static KEPT: std::cell::Cell<Option<Box<$type>>> = const { std::cell::Cell::new(None) });
                 &KEPT
             }
 

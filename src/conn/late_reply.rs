@@ -12,7 +12,7 @@ use super::session::Session;
 use super::{Conn, RespStream};
 use crate::codec::{Frame, Pushes};
 use crate::error::{Error, Progress};
-use crate::wait::Wait;
+use crate::wait::{Wait, clock};
 
 pub(super) struct Grace {
     /// How long after the timeout the replies may come.
@@ -25,7 +25,7 @@ impl Conn {
     /// Allows replies to be late by `length`, until [`end_grace`](Self::end_grace).
     #[cold]
     pub(crate) fn grant_grace(&mut self, length: Duration) {
-        self.grace = Some(Box::new(Grace { length, granted_at: Instant::now(), set_aside: None }));
+        self.grace = Some(Box::new(Grace { length, granted_at: clock::now(), set_aside: None }));
     }
 
     /// Whether [`end_grace`](Self::end_grace) would have to wait.
@@ -66,7 +66,7 @@ impl Conn {
     pub(super) fn set_aside_if_late(&mut self, error: Error) -> Error {
         let Some(grace) = &mut self.grace else { return error };
         // A command that is still blocked could take an element for a caller that has left.
-        let is_blocked = self.session.pending_block_time() > grace.granted_at.elapsed();
+        let is_blocked = self.session.pending_block_time() > clock::since(grace.granted_at);
         if is_blocked || !(error.is_timeout() && self.stream.transport().is_just_late(&error)) {
             return error;
         }

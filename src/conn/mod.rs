@@ -14,8 +14,8 @@ mod session;
 mod split;
 mod stream;
 
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, thread};
 
 pub(crate) use dial::Connector;
 pub use dial::dial;
@@ -32,7 +32,7 @@ use crate::client::{Client, Dispatch, Exclusive, Pipeline, Replies};
 use crate::codec::{ArgList, Args, Frame, FromReply, Pushes};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::{Login, Options};
-use crate::wait::{Cancel, Limits, OnSilence, SILENCE, Wait, Watch};
+use crate::wait::{Cancel, Limits, OnSilence, SILENCE, Wait, Watch, thread};
 
 /// A connection to a server, from [`dial`] or a [`Pool`](crate::Pool).
 ///

@@ -1,12 +1,10 @@
 //! Telling one run of a server from another, which share an address.
 
-use std::sync::OnceLock;
-
 use super::Conn;
 use crate::catalog::Origin;
 use crate::commands::Info;
 use crate::error::Result;
-use crate::wait::Wait;
+use crate::wait::{OnceLock, Wait};
 
 /// The `run_id` of the server at the other end of one connection. It is asked for once, when a
 /// cursor first needs it.

@@ -1,9 +1,9 @@
 //! One connection for two threads.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
-use std::{fmt, mem, thread};
+use std::{fmt, mem};
 
 use super::session::Session;
 use super::{Conn, RespStream, reuse};
@@ -11,7 +11,7 @@ use crate::catalog::Request;
 use crate::codec::{Args, FromReply, Kind, Pushes, Reply};
 use crate::error::{Error, ErrorKind, Progress, Result};
 use crate::options::Options;
-use crate::wait::{Limits, lock};
+use crate::wait::{AtomicBool, Limits, Mutex, lock, thread};
 
 impl Conn {
     /// Flushes, and splits the connection so that one thread can send while another receives.

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crate::codec::Value;
 use crate::error::Result;
+use crate::wait::Mutex;
 
 /// How many bytes of an argument, and how many commands, a message shows.
 const SHOWN_BYTES: usize = 200;

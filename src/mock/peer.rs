@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 use std::io::{self, Read, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::expectations::{Action, Command, Expectations};
@@ -11,7 +11,7 @@ use super::pipe::Pipe;
 use crate::codec::{Frame, Parser, Pushes, Value};
 use crate::error::{Error, ServerError};
 use crate::transport::Transport;
-use crate::wait::lock;
+use crate::wait::{AtomicBool, Mutex, lock};
 
 #[derive(Default)]
 pub(super) struct Shared {

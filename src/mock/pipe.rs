@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use crate::codec::{Frame, Shape, Value};
 use crate::error::ServerError;
-use crate::wait::{lock, wait_on};
+use crate::wait::{Condvar, Mutex, lock, wait_on};
 
 #[derive(Default)]
 pub(super) struct Pipe {

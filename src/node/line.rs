@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::shared::{Dialer, Exchange, SharedConn, Submitted};
@@ -12,7 +12,7 @@ use crate::client::{MultiProbe, Pipeline, Replies};
 use crate::codec::{Frame, RawReplies};
 use crate::error::{Error, Result};
 use crate::pool::Loan;
-use crate::wait::{OnSilence, Wait};
+use crate::wait::{AtomicBool, OnSilence, Wait};
 
 /// A connection on which nothing of the call has been sent yet.
 pub(crate) enum Line<'a> {

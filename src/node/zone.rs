@@ -1,11 +1,10 @@
 //! Which availability zone a node is in.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::Node;
 use crate::commands::Info;
-use crate::wait::{Wait, lock};
+use crate::wait::{Mutex, Wait, clock, lock};
 
 /// How long a node's answer is kept. Another server may have taken over its address since.
 const KEPT_FOR: Duration = Duration::from_secs(60);
@@ -20,11 +19,11 @@ impl Node {
     pub fn is_in_zone(&self, zone: &str, wait: &Wait) -> bool {
         let mut known = lock(&self.zone.0);
         if let Some((is_in_zone, asked_at)) = &mut *known {
-            if asked_at.elapsed() < KEPT_FOR {
+            if clock::since(*asked_at) < KEPT_FOR {
                 return *is_in_zone;
             }
             // Other threads go on with the old answer while this one asks.
-            *asked_at = Instant::now();
+            *asked_at = clock::now();
         }
         drop(known);
         let info = self.lane(self.is_replica()).ask::<Info>("INFO", "server", &wait.share());
@@ -36,7 +35,7 @@ impl Node {
                 return false;
             }
         };
-        *lock(&self.zone.0) = Some((is_in_zone, Instant::now()));
+        *lock(&self.zone.0) = Some((is_in_zone, clock::now()));
         is_in_zone
     }
 

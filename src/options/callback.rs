@@ -6,12 +6,12 @@
 //! returns, and past the limits below no more are made.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::address::Address;
 use crate::error::{Error, Result};
-use crate::wait::{PerProcess, Wait, lock, worker};
+use crate::wait::{Mutex, PerProcess, Wait, lock, worker};
 
 /// The most calls that may be left behind, in all and with no return between them.
 const MOST_STUCK: usize = 64;

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::Credentials;
+use crate::wait::clock;
 
 /// However short-lived a token is, a login is kept for this long, so that work gets done. It is
 /// also the shortest pause between two tries at renewing one.
@@ -51,7 +52,7 @@ impl Login {
     /// Leaves at least a moment from now on, however long setting the connection up has taken.
     pub fn allow_time_for_use(&mut self) {
         if let Some(Validity { renew_at, ends }) = &mut self.validity {
-            let soon = Instant::now() + SHORTEST_USE;
+            let soon = clock::now() + SHORTEST_USE;
             *renew_at = soon.max(*renew_at);
             *ends = (soon + SHORTEST_USE).max(*ends);
         }

@@ -1,7 +1,6 @@
 //! One connection of a subscriber, and the worker that reads it.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use super::hub::Hub;
 use super::subscriptions::ConnId;
@@ -9,6 +8,7 @@ use super::topic::{Incoming, Request};
 use crate::conn::{Conn, ReceiveHalf, SendHalf};
 use crate::error::Result;
 use crate::options::Options;
+use crate::wait::thread::JoinHandle;
 use crate::wait::{Cancel, Limits, lock, worker};
 
 pub(super) struct Connection {

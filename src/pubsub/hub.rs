@@ -1,12 +1,12 @@
 //! What a subscriber, its handles and its workers share.
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::Arc;
 
 use super::subscriptions::{Outcome, Subscriptions};
 use super::topic::Topic;
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::wait::{Cancel, Limits, lock};
+use crate::wait::{Cancel, Condvar, Limits, Mutex, lock};
 
 pub(super) struct Hub {
     pub subscriptions: Mutex<Subscriptions>,

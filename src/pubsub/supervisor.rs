@@ -7,8 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::mem;
-use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
@@ -19,7 +18,8 @@ use crate::address::Address;
 use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::topology::{Topology, WATCHED_MAP_AGE};
-use crate::wait::{Limits, Wait, lock, wait_on, worker};
+use crate::wait::thread::JoinHandle;
+use crate::wait::{Limits, Mutex, Wait, clock, lock, wait_on, worker};
 
 /// A primary of a cluster, or `None` for any server.
 type Target = Option<Address>;
@@ -45,7 +45,7 @@ pub(super) fn start(topology: Arc<Topology>) -> Result<(Arc<Hub>, JoinHandle<()>
     let hub = Arc::new(Hub::new(topology.options().clone()));
     let mut supervisor = Supervisor {
         hub: hub.clone(),
-        next_look: topology.is_cluster().then(Instant::now),
+        next_look: topology.is_cluster().then(clock::now),
         topology,
         conns: HashMap::new(),
         dialing: HashSet::new(),
@@ -62,7 +62,7 @@ impl Supervisor {
         let mut known_pause = None;
         loop {
             self.take_finished_dials();
-            if self.next_look.is_some_and(|due| due <= Instant::now()) {
+            if self.next_look.is_some_and(|due| due <= clock::now()) {
                 self.follow_primaries();
             }
             self.close_lost_conns();
@@ -81,7 +81,7 @@ impl Supervisor {
             let job = subscriptions.next_job();
             if let Job::Rest(time) = job {
                 if lock(&self.finished_dials).is_empty() {
-                    let until = |due: Instant| due.saturating_duration_since(Instant::now());
+                    let until = |due: Instant| due.saturating_duration_since(clock::now());
                     let time = time.min(self.next_look.map_or(Duration::MAX, until));
                     drop(wait_on(&self.hub.changed, subscriptions, time));
                 }
@@ -100,7 +100,7 @@ impl Supervisor {
     /// Follows a cluster's primaries as they come and go.
     fn follow_primaries(&mut self) {
         self.topology.watch();
-        self.next_look = Some(Instant::now() + WATCHED_MAP_AGE / 2);
+        self.next_look = Some(clock::now() + WATCHED_MAP_AGE / 2);
         let Some(primaries) = self.leave_former_primaries() else { return };
         let conn = |address| self.conns.get(&Some(address)).map(|conn| conn.id);
         let conns = Vec::from_iter(primaries.into_iter().map(conn));

@@ -1,6 +1,6 @@
 //! What every kind of shared client can do.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 #[cfg(feature = "cache")]
 use super::Redis;
@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::error::Result;
 use crate::pool::{Pool, PoolStats, PooledConn};
 use crate::pubsub::Subscriber;
-use crate::wait::{Cancel, Limits};
+use crate::wait::{Cancel, Limits, clock};
 
 /// Anything that threads share and get connections from: a [`Pool`], [`Mux`](crate::Mux),
 /// [`Cluster`](crate::Cluster), [`Redis`](crate::Redis) or `Cache`. You can't implement it
@@ -43,7 +43,7 @@ pub trait Source: Checkout + Clone + Send + Sync + 'static {
     /// Like [`get`](Self::get), but waiting and connecting take at most `limit` in all. The limit
     /// does not apply to later calls.
     fn get_timeout(&self, limit: Duration) -> Result<Self::Conn> {
-        let deadline = Limits::deadline(Instant::now().checked_add(limit));
+        let deadline = Limits::deadline(clock::now().checked_add(limit));
         self.checkout(&Limits::timeout(None).and(&deadline))
     }
 

@@ -1,13 +1,13 @@
 //! The nodes of a topology, by their addresses.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use crate::address::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::node::Node;
 use crate::pool::PoolStats;
-use crate::wait::lock;
+use crate::wait::{Mutex, OnceLock, lock};
 
 #[derive(Default)]
 pub(crate) struct NodeSet {

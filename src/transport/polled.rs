@@ -6,12 +6,13 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Transport;
+use crate::wait::{AtomicBool, clock};
 
 /// How soon a wait notices that it has been interrupted.
 const LONGEST_POLL: Duration = Duration::from_millis(50);
@@ -43,9 +44,9 @@ impl PolledSocket {
         ready: PollFlags,
         mut attempt: impl FnMut(&TcpStream) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let (Shared { stream, is_interrupted }, began) = (&*self.shared, Instant::now());
+        let (Shared { stream, is_interrupted }, began) = (&*self.shared, clock::now());
         while !is_interrupted.load(Ordering::Acquire) {
-            let left = limit.saturating_sub(began.elapsed());
+            let left = limit.saturating_sub(clock::since(began));
             match attempt(stream) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock && !left.is_zero() => {}
                 result => return result,

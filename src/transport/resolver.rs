@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use crate::error::Result;
-use crate::wait::{PerProcess, SingleFlight, Wait, lock};
+use crate::wait::{Mutex, PerProcess, SingleFlight, Wait, lock};
 
 /// The names that someone is looking up. No answer is kept.
 static LOOKUPS: LazyLock<PerProcess<Mutex<Lookups>>> = LazyLock::new(PerProcess::default);

@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind as IoKind, Read, Write};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Transport;
 use crate::codec::no_memory;
 use crate::error::{Error, ErrorKind};
-use crate::wait::{Wait, Waker, Watch};
+use crate::wait::{Wait, Waker, Watch, clock, thread};
 
 /// How often a stalled write looks for replies, and a cancellable wait wakes up where nothing can
 /// interrupt it.
@@ -134,7 +133,7 @@ impl TimedTransport {
         mut attempt: impl FnMut(&mut dyn Transport) -> io::Result<T>,
     ) -> io::Result<T> {
         loop {
-            let began = Instant::now();
+            let began = clock::now();
             let mut remaining = self.wait.remaining_at(began)?;
             if direction == Direction::Write || (self.polls && self.wait.is_cancellable()) {
                 remaining = remaining.min(POLL * 2);
@@ -144,7 +143,7 @@ impl TimedTransport {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            let early = began.elapsed() < timeout / 2;
+            let early = clock::since(began) < timeout / 2;
             match error.kind() {
                 // Not our timeout, but the stream's own, such as a failed keepalive.
                 IoKind::TimedOut if early && timeout > POLL * 10 => return Err(error),

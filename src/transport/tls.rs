@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::catch_unwind;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use native_tls::{Identity, TlsConnector};
 
@@ -10,7 +10,7 @@ use super::tls_stream::TlsStream;
 use super::{Transport, pem};
 use crate::address::Address;
 use crate::error::{Error, Result};
-use crate::wait::Wait;
+use crate::wait::{OnceLock, Wait};
 
 /// How to encrypt a connection, for [`Options::tls`](crate::Options::tls). Needs the `tls`
 /// feature, which is on by default.

@@ -7,14 +7,14 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind as IoKind, Read, Write};
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use native_tls::{HandshakeError, TlsConnector};
 
 use super::{TimedTransport, Transport};
 use crate::error::{Error, ErrorKind, Result};
-use crate::wait::{Wait, lock};
+use crate::wait::{Mutex, Wait, lock};
 
 /// How much is encrypted, or read from the socket, at a time.
 const CHUNK: usize = 32 << 10;

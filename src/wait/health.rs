@@ -1,10 +1,9 @@
 //! Avoiding a server that has failed, where another will do.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::lock;
+use super::{AtomicBool, Mutex, clock, lock};
 
 /// How long other servers are preferred to one that has failed.
 const SUSPICION: Duration = Duration::from_secs(5);
@@ -19,7 +18,7 @@ pub(crate) struct Health {
 
 impl Health {
     pub fn mark_failed(&self) {
-        *lock(&self.failed_at) = Some(Instant::now());
+        *lock(&self.failed_at) = Some(clock::now());
         self.has_failed.store(true, Ordering::Release);
     }
 
@@ -43,6 +42,6 @@ impl Health {
 
     #[inline]
     pub fn is_suspect(&self) -> bool {
-        self.last_failure().is_some_and(|at| at.elapsed() < SUSPICION)
+        self.last_failure().is_some_and(|at| clock::since(at) < SUSPICION)
     }
 }

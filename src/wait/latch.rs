@@ -1,9 +1,7 @@
 //! Waiting for something that happens once.
 
-use std::sync::{Mutex, OnceLock};
-use std::thread::{self, Thread};
-
-use super::{Wait, lock};
+use super::thread::{self, Thread};
+use super::{Mutex, OnceLock, Wait, lock};
 use crate::error::Result;
 
 /// A value that is set once, and that any number of threads can wait for.

@@ -2,12 +2,9 @@
 //! clock runs.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
-
-use super::{Cancel, SILENCE, Waker, Watch};
+use super::{Cancel, SILENCE, Waker, Watch, clock, thread};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Stands in for "no limit" where the system wants a figure. Waits loop, so it ends nothing.
@@ -80,7 +77,7 @@ impl Limits {
     /// Starts the clock. `timeout` counts unless these limits replace it.
     #[inline]
     pub fn start(&self, timeout: Option<Duration>) -> Wait {
-        let started = Instant::now();
+        let started = clock::now();
         Wait {
             started,
             due: self.timeout.unwrap_or(timeout).and_then(|limit| started.checked_add(limit)),
@@ -181,7 +178,7 @@ impl Wait {
     /// How long the next sleep may be, or why the wait is over.
     #[inline]
     pub fn remaining(&self) -> Result<Duration> {
-        self.remaining_at(Instant::now())
+        self.remaining_at(clock::now())
     }
 
     /// Like [`remaining`](Self::remaining), for a caller that has just read the clock.
@@ -208,17 +205,6 @@ impl Wait {
         cancels.iter().map(|cancel| cancel.watch(waker.clone())).collect()
     }
 
-    /// A channel that gets a message if the wait is cancelled while the watches live.
-    pub fn watch_channel(&self) -> (Receiver<()>, Vec<Watch>) {
-        let mut cancelled = crossbeam_channel::never();
-        let watches = self.watch(|| {
-            let sender;
-            (sender, cancelled) = crossbeam_channel::bounded(1);
-            Some(Arc::new(move || _ = sender.try_send(())))
-        });
-        (cancelled, watches)
-    }
-
     /// Has a cancellation unpark the current thread.
     pub fn watch_parked(&self) -> Vec<Watch> {
         self.watch(|| {
@@ -230,10 +216,10 @@ impl Wait {
     /// Sleeps for `pause`, unless the wait ends first.
     pub fn sleep(&self, pause: Duration) -> Result<()> {
         let _watch = self.watch_parked();
-        let began = Instant::now();
+        let began = clock::now();
         loop {
             let remaining = self.remaining()?;
-            match pause.saturating_sub(began.elapsed()) {
+            match pause.saturating_sub(clock::since(began)) {
                 Duration::ZERO => return Ok(()),
                 left => thread::park_timeout(left.min(remaining)),
             }

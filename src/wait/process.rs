@@ -5,7 +5,8 @@
 //! that, and builds a successor from the settings.
 
 use std::mem;
-use std::sync::OnceLock;
+
+use super::OnceLock;
 
 /// Remembers the process that created it. Checking takes no system call.
 pub(crate) struct Process(forkguard::Guard);

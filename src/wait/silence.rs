@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::clock;
 use crate::error::Result;
 
 /// How long that while is, unless the user has set a limit of their own.
@@ -21,7 +22,7 @@ impl Silence {
     }
 
     pub fn begin() -> Self {
-        Self(Instant::now())
+        Self(clock::now())
     }
 
     pub fn length(self, now: Instant) -> Duration {
@@ -29,6 +30,6 @@ impl Silence {
     }
 
     pub fn has_lasted(self, patience: Duration) -> bool {
-        self.0.elapsed() >= patience
+        clock::since(self.0) >= patience
     }
 }

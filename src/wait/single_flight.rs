@@ -1,9 +1,9 @@
 //! Work that one thread does for all that need it at the same time.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Latch, Limits, Wait, lock, worker};
+use super::{Latch, Limits, Mutex, Wait, clock, lock, worker};
 use crate::error::Result;
 
 /// Callers share a success. They share a failure only if the work began after they asked, as an
@@ -62,7 +62,7 @@ impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
     /// Waits for an outcome that this caller can share. With no work under way, `lead` gets the
     /// turn.
     pub fn join(&self, wait: &Wait, mut lead: impl FnMut(Turn<T>) -> Result<()>) -> Result<T> {
-        let asked = Instant::now();
+        let asked = clock::now();
         loop {
             wait.remaining()?;
             let (flight, turn) = self.board();
@@ -102,7 +102,7 @@ impl<T> Default for SingleFlight<T> {
 impl<T: Send + Sync + 'static> Turn<T> {
     /// Does the work. A failure that comes from the end of `wait` is returned, and not shared.
     pub fn take(mut self, wait: &Wait, work: impl FnOnce() -> Result<T>) -> Result<()> {
-        match (Instant::now(), work()) {
+        match (clock::now(), work()) {
             (_, Err(error)) if wait.remaining().is_err() => return Err(error),
             outcome => self.outcome = Some(outcome),
         }

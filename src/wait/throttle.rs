@@ -1,9 +1,8 @@
 //! Holding back work that keeps failing.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::{Backoff, Limits, SingleFlight, Wait, lock};
+use super::{Backoff, Limits, Mutex, SingleFlight, Wait, clock, lock};
 use crate::error::{Error, Result};
 
 const BACKOFF: Backoff = Backoff::millis(1, 100);
@@ -55,17 +54,17 @@ impl Throttle {
 
     fn pause(&self) -> Duration {
         self.streak().map_or(Duration::ZERO, |streak| {
-            BACKOFF.after(streak.failures).saturating_sub(streak.last_began.elapsed())
+            BACKOFF.after(streak.failures).saturating_sub(clock::since(streak.last_began))
         })
     }
 
     fn note<T>(&self, wait: &Wait, attempt: impl Fn() -> Result<T>) -> Result<T> {
-        let (began, outcome) = (Instant::now(), attempt());
+        let (began, outcome) = (clock::now(), attempt());
         let mut streak = lock(&self.streak);
         match &outcome {
             Ok(_) => *streak = None,
             // The caller's own limit says nothing about the next attempt.
-            Err(_) if wait.remaining().is_err() || began.elapsed() >= MEMORY => {}
+            Err(_) if wait.remaining().is_err() || clock::since(began) >= MEMORY => {}
             Err(error) => {
                 let earlier = streak.take().filter(Streak::counts);
                 let failures = earlier.map_or(1, |streak| streak.failures.saturating_add(1));
@@ -78,6 +77,6 @@ impl Throttle {
 
 impl Streak {
     fn counts(&self) -> bool {
-        self.last_began.elapsed() < MEMORY
+        clock::since(self.last_began) < MEMORY
     }
 }

@@ -5,11 +5,11 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cancel, Latch, Limits, Wait, lock};
+use super::thread::{self, JoinHandle};
+use super::{Cancel, Latch, Limits, Mutex, Wait, lock, thread_local};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Keeps work that panics every time from using a whole core.
@@ -19,13 +19,13 @@ thread_local!(static IS_WORKER: Cell<bool> = const { Cell::new(false) });
 
 /// Whether the current thread is one of the crate's, and not a user's.
 pub(crate) fn is_current() -> bool {
-    IS_WORKER.get()
+    IS_WORKER.with(Cell::get)
 }
 
 /// Runs `work` on a new thread called `redial-{name}`.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let run = || {
-        IS_WORKER.set(true);
+        IS_WORKER.with(|is_worker| is_worker.set(true));
         work();
     };
     thread::Builder::new().name(format!("redial-{name}")).spawn(run).map_err(Error::no_thread)

@@ -4,7 +4,7 @@ mod replies;
 mod run;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 pub use replies::Replies;
 pub(crate) use run::MultiProbe;
@@ -12,6 +12,7 @@ pub(crate) use run::MultiProbe;
 use crate::catalog::{Batch, Effect};
 use crate::codec::{Args, FromReply, Reply, Value};
 use crate::error::{Error, Result};
+use crate::wait::AtomicU64;
 
 /// A conversion from a reply.
 pub(crate) type Read<T> = fn(Reply<'_>) -> Result<T>;

@@ -2,11 +2,11 @@
 //! flat index of their elements in the order of the wire.
 
 use std::mem;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::PoisonError;
 
 use crate::codec::{BufferUsage, copy, reserve};
 use crate::error::Result;
-use crate::wait::lock;
+use crate::wait::{Mutex, OnceLock, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {

@@ -5,7 +5,7 @@
 //! generation ends, the connection is retired and the dial stops counting, even if it is stuck.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::push_sink::PushSink;
@@ -14,7 +14,7 @@ use crate::conn::Conn;
 use crate::error::{Error, ErrorKind, Result};
 use crate::observe::{CloseReason, ConnectionEvent};
 use crate::pool::{LocalPool, PoolStats};
-use crate::wait::{Cancel, Latch, Limits, Wait, lock, worker};
+use crate::wait::{Cancel, Latch, Limits, Mutex, Wait, clock, lock, worker};
 
 /// The pause after a server has taken the login and then refused what the connection is for. The
 /// pool has seen a dial that worked, so it won't hold the next one back.
@@ -144,7 +144,7 @@ impl Dialer {
     #[cold]
     fn await_dial(&self, wait: &Wait) -> Result<()> {
         let options = self.0.pool.options();
-        let asked = Instant::now();
+        let asked = clock::now();
         let mut dial = self.0.dial_under_way(wait)?;
         // The failure of an earlier dial says nothing about now, so the caller waits for the next
         // one too. Together they get one connect timeout.
@@ -209,7 +209,7 @@ impl Dialing {
         if let Some(dial) = state.dial.clone().filter(|dial| has_conn || dial.is_under_way()) {
             return Ok(dial);
         }
-        let dial = Arc::new(Dial { began: Instant::now(), generation, outcome: Latch::default() });
+        let dial = Arc::new(Dial { began: clock::now(), generation, outcome: Latch::default() });
         state.dial = Some(dial.clone());
         drop(state);
         self.discard_if(SharedConn::is_retired);

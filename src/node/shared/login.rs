@@ -1,21 +1,20 @@
 //! Logging in again on a shared connection, before its token expires.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::mailbox::Exchange;
 use super::shared_conn::SharedConn;
 use crate::catalog::Request;
 use crate::error::Result;
 use crate::options::Due;
-use crate::wait::{Wait, lock, worker};
+use crate::wait::{Wait, clock, lock, worker};
 
 impl SharedConn {
     /// Starts a renewal if one is due, and retires the connection if its token has expired.
     #[inline]
     pub(super) fn keep_logged_in(self: &Arc<Self>) {
         let Some(login) = &self.expiring_login else { return };
-        let due = lock(login).take_due(Instant::now());
+        let due = lock(login).take_due(clock::now());
         match due {
             Due::Nothing => {}
             // On a worker, as the user's callback may be slow. If it fails, a later call tries

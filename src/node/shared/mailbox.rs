@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::mem;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
-use std::thread::{self, Thread};
+use std::sync::Arc;
 
 use crate::catalog::{Batch, Request};
 use crate::codec::{BufferUsage, Frame, FromReply, RawReplies};
 use crate::error::{Progress, Result};
-use crate::wait::lock;
+use crate::wait::thread::{self, Thread};
+use crate::wait::{Mutex, lock, thread_local};
 
 /// How many mailboxes a thread keeps between calls. A call to a cluster needs one for each node.
 const MOST_SPARES: usize = 8;

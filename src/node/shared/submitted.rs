@@ -1,14 +1,13 @@
 //! Waiting for a call that a shared connection has taken.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::mailbox::Exchange;
 use super::pending::CallId;
 use super::shared_conn::SharedConn;
 use crate::error::{Error, Progress, Result};
-use crate::wait::{OnSilence, SILENCE, Wait, lock};
+use crate::wait::{OnSilence, SILENCE, Wait, clock, lock, thread};
 
 /// A call on its way. Dropping it gives the call up.
 pub(crate) struct Submitted {
@@ -38,7 +37,7 @@ impl Submitted {
                 // A call that is queued on a silent connection has nobody else to move it.
                 let mut state = lock(&core.state);
                 if state.calls.queued() > 0 {
-                    core.retire_if_silent(&mut state, Instant::now());
+                    core.retire_if_silent(&mut state, clock::now());
                 }
             }
         }

@@ -2,13 +2,12 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::shared_conn::{Core, Guard, State};
 use crate::conn::RespStream;
 use crate::error::Result;
-use crate::wait::{Wait, lock};
+use crate::wait::{Wait, clock, lock, thread};
 
 pub(super) struct Writer {
     stream: RespStream,
@@ -46,7 +45,7 @@ impl Writer {
 impl Core {
     pub(super) fn needs_writer(&self, state: &State) -> bool {
         let has_work =
-            |writer: &Writer| !writer.is_idle() || state.calls.next_write(Instant::now()).is_some();
+            |writer: &Writer| !writer.is_idle() || state.calls.next_write(clock::now()).is_some();
         state.writer.as_deref().is_some_and(has_work)
     }
 
@@ -71,7 +70,7 @@ impl Core {
 
     pub(super) fn keep_writing(self: &Arc<Self>) {
         while !self.closed.is_cancelled() {
-            let (mut state, now) = (lock(&self.state), Instant::now());
+            let (mut state, now) = (lock(&self.state), clock::now());
             let due = state.calls.next_write(now).filter(|_| state.writer.is_some());
             let is_due =
                 |writer: &mut Box<Writer>| !writer.is_idle() || due == Some(Duration::ZERO);

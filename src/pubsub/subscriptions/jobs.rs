@@ -4,8 +4,9 @@ use super::{ConnId, Outcome, Subscriptions};
 use crate::error::{Error, ErrorKind};
 use crate::options::Due;
 use crate::pubsub::topic::{Request, Topic};
+use crate::wait::clock;
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// What the supervisor must do next.
 pub(in crate::pubsub) enum Job {
@@ -20,7 +21,7 @@ pub(in crate::pubsub) enum Job {
 
 impl Subscriptions {
     pub fn next_job(&mut self) -> Job {
-        let now = Instant::now();
+        let now = clock::now();
         let patience = self.ping_interval.saturating_mul(2).min(self.timeout);
         let mut rest = Duration::MAX;
         for (&id, conn) in &mut self.conns {

@@ -12,7 +12,7 @@ use super::event::{Event, Inbox};
 use super::topic::{Request, Topic};
 use crate::error::{Error, Result};
 use crate::options::{Login, Protocol};
-use crate::wait::{Backoff, Cancel, Latch, Silence};
+use crate::wait::{Backoff, Cancel, Latch, Silence, clock};
 
 pub(super) use jobs::Job;
 use jobs::expiring;
@@ -243,7 +243,7 @@ impl Subscriptions {
     pub fn postpone(&mut self) {
         if self.retry_at.is_none() {
             self.failures = self.failures.saturating_add(1);
-            self.retry_at = Some(Instant::now() + BACKOFF.after(self.failures));
+            self.retry_at = Some(clock::now() + BACKOFF.after(self.failures));
         }
     }
 

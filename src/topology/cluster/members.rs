@@ -1,7 +1,7 @@
 //! Telling this cluster's nodes from those of another that has taken over an address.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::slot_range::SlotRange;
@@ -10,7 +10,7 @@ use crate::client::Dispatch;
 use crate::conn::{Conn, Connector};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
-use crate::wait::{Limits, lock};
+use crate::wait::{Limits, Mutex, lock};
 
 /// How long a known node may take to say who it is.
 const PATIENCE: Duration = Duration::from_millis(500);

@@ -13,6 +13,7 @@ use super::redirect::{Target, with_asking};
 use crate::catalog::{Batch, Command, Spec};
 use crate::error::Result;
 use crate::node::{Needs, Node};
+use crate::wait::clock;
 
 /// The parts that one node gets in one round.
 pub(super) struct NodeBatch {
@@ -124,7 +125,7 @@ impl<'a> Parts<'a> {
     /// Shares out the block time that is left, to the last commands first: on one connection they
     /// have waited behind the others, and not used theirs.
     pub fn shorten_block_times(&mut self, until: Instant) -> Result<()> {
-        let mut left = until.saturating_duration_since(Instant::now());
+        let mut left = until.saturating_duration_since(clock::now());
         for part in (0..self.roots.len()).rev().filter(|&part| self.roots[part].is_none()) {
             let own = self.command(part).block_time();
             if own > left {

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::lines::open_together;
 use super::parts::NodeBatch;
@@ -15,7 +15,7 @@ use super::redirect::{Target, next_reply};
 use super::scatter::Scatter;
 use crate::error::{Error, ErrorKind, Result};
 use crate::node::{Line, Node, Posted};
-use crate::wait::{SILENCE, Silence, Wait};
+use crate::wait::{SILENCE, Silence, Wait, clock};
 
 /// How long one node's replies are waited for at first, while there are other nodes to attend to.
 /// Later turns last as long as the round has, up to [`SILENCE`].
@@ -32,7 +32,7 @@ struct Leg {
 impl Scatter<'_> {
     pub(super) fn round(&mut self, batches: Vec<NodeBatch>) -> Result<()> {
         let wait = self.wait.clone().fixed();
-        let began = Instant::now();
+        let began = clock::now();
         let mut unsent = batches;
         let mut legs = VecDeque::with_capacity(unsent.len());
         let mut outcome = Ok(());
@@ -48,7 +48,7 @@ impl Scatter<'_> {
             if let Some(leg) = legs.pop_front() {
                 let is_last = legs.is_empty() && unsent.is_empty();
                 let turn =
-                    if is_last { SILENCE } else { began.elapsed().clamp(FIRST_TURN, SILENCE) };
+                    if is_last { SILENCE } else { clock::since(began).clamp(FIRST_TURN, SILENCE) };
                 outcome = outcome.and(self.collect(leg, turn, &mut legs, &wait));
             } else if let Some(batch) = unsent.pop() {
                 let to = batch.to.clone();

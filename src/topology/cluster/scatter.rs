@@ -18,7 +18,7 @@ use crate::codec::Frame;
 use crate::error::{Error, Progress, Result};
 use crate::node::Node;
 use crate::options::Options;
-use crate::wait::Wait;
+use crate::wait::{Wait, clock};
 
 /// After its first round, a stage looks at this many parts at a time, or at twice as many as it
 /// last sent. So the time stays linear where parts can only go a few at a time.
@@ -78,7 +78,7 @@ impl Scatter<'_> {
     ) -> Result<Vec<usize>> {
         let keys = locate(nodes, batch, &wait)?;
         let slot_map = match (0..batch.len()).any(|index| covers_every_primary(batch, index)) {
-            true => nodes.slot_map_since(Some(Instant::now()), &wait)?,
+            true => nodes.slot_map_since(Some(clock::now()), &wait)?,
             false => nodes.slot_map(&wait)?,
         };
         let plan = Plan::new(&keys, &slot_map)?;

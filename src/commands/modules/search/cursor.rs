@@ -9,6 +9,7 @@ use crate::catalog::Origin;
 use crate::client::{Client, call};
 use crate::codec::{Arg, ArgList, FromReply, Reply};
 use crate::error::Result;
+use crate::wait::thread;
 
 /// How long giving a cursor back may take. The server drops it after five minutes anyway.
 const DELETE_LIMIT: Duration = Duration::from_secs(1);
@@ -102,7 +103,7 @@ impl<C: Client + ?Sized, T: FromReply> std::iter::FusedIterator for AggregateRow
 
 impl<C: Client + ?Sized, T> Drop for AggregateRows<'_, C, T> {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        if !thread::panicking() {
             self.delete_cursor();
         }
     }
