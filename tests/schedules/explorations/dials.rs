@@ -1,0 +1,124 @@
+//! A node's dials against `reset`, a failover, `close` and the drop of the client.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use explored::prelude::*;
+use explored::{Cache, Redis};
+use simulated::sync::{AtomicBool, AtomicUsize};
+
+use crate::ledger::{Ledger, Shape, recover};
+use crate::server::{SENTINEL_URL, Servers, URL};
+use crate::{Threads, one_in, short_timeout};
+
+#[derive(Clone)]
+struct Scene {
+    servers: Servers,
+    redis: Redis,
+    ledger: Ledger,
+    /// A `reset` that has returned began after this many dials.
+    retired: Arc<AtomicUsize>,
+    is_closed: Arc<AtomicBool>,
+}
+
+#[test]
+fn no_dial_outlives_a_reset_a_failover_a_close_or_its_client() {
+    simulated::explore(|| {
+        let mut servers = Servers::new();
+        // Without one, a sentinel's listener or a cache's reader polls, and is never idle.
+        servers.quirks.has_interrupter = true;
+        servers.state().has_bad_dials = fastrand::bool();
+        let scene = Scene {
+            redis: any_client(&servers),
+            servers: servers.clone(),
+            ledger: Ledger::default(),
+            retired: Arc::default(),
+            is_closed: Arc::default(),
+        };
+        if one_in(3) {
+            let _ = scene.redis.warm();
+        }
+
+        let mut threads = Threads::default();
+        for _ in 0..fastrand::u8(1..=3) {
+            threads.start(&scene, |scene| (0..fastrand::u8(1..=2)).for_each(|_| scene.call()));
+        }
+        for _ in 0..fastrand::u8(..=2) {
+            threads.start(&scene, |scene| {
+                scene.disturb();
+                scene.call();
+            });
+        }
+        let ledger = scene.ledger.clone();
+        if one_in(3) {
+            // The last caller drops the client, perhaps in the middle of a dial.
+            drop(scene);
+            threads.join();
+        } else {
+            threads.join();
+            scene.finish();
+        }
+        simulated::settle();
+        assert_eq!(servers.open_connections(), 0);
+        ledger.check(&servers);
+    });
+}
+
+fn any_client(servers: &Servers) -> Redis {
+    let builder = servers.client(if one_in(3) { SENTINEL_URL } else { URL });
+    let builder = if one_in(3) { builder.max_active(2).wait(false) } else { builder };
+    let redis = builder.multiplexed(fastrand::bool()).build().unwrap();
+    match one_in(4) {
+        true => Cache::builder(&redis).max_bytes(1 << 16).build().unwrap().into(),
+        false => redis,
+    }
+}
+
+impl Scene {
+    fn call(&self) {
+        let (retired, was_closed) = (self.retired.load(SeqCst), self.is_closed.load(SeqCst));
+        let mut conn = self.redis.conn();
+        let mut conn = conn.with_timeout(one_in(3).then(short_timeout));
+        if one_in(3) {
+            let value = conn.get::<String>("key");
+            assert!(value.is_err() || !was_closed, "a read has worked after `close`");
+        } else if let Ok(note) = self.ledger.call(&mut conn, Shape::Single) {
+            assert!(!was_closed, "{note} has run after `close`");
+            let (_, dial) = *self.servers.state().notes.iter().find(|run| run.0 == note).unwrap();
+            assert!(dial >= retired, "{note} went over connection {dial}, which was retired");
+        }
+    }
+
+    fn disturb(&self) {
+        match fastrand::u8(..7) {
+            0..3 => {
+                let dials = self.servers.state().conns.len();
+                self.redis.reset();
+                self.retired.fetch_max(dials, SeqCst);
+            }
+            3 | 4 => self.servers.state().fail_over(),
+            5 => self.servers.cut_any(),
+            _ => {
+                self.redis.close();
+                self.is_closed.store(true, SeqCst);
+            }
+        }
+    }
+
+    /// A closed client keeps no connection, and any other finds the primary.
+    fn finish(self) {
+        simulated::calm_down();
+        self.servers.state().has_bad_dials = false;
+        if self.is_closed.load(SeqCst) {
+            simulated::settle();
+            assert_eq!(self.servers.open_connections(), 0);
+            assert_eq!(self.redis.total_stats().active, 0);
+        } else {
+            recover(|| {
+                let outcome = self.ledger.call(&mut self.redis.conn(), Shape::Single);
+                outcome.inspect_err(|_| simulated::pass(Duration::from_millis(300)))
+            });
+        }
+    }
+}
