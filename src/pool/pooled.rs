@@ -44,6 +44,11 @@ impl PooledConn {
         self.entry.as_ref().expect(HELD).dial_time
     }
 
+    /// Whether a `reset`, a `close` or a failover has retired it.
+    pub(super) fn is_outdated(&self) -> bool {
+        self.entry.as_ref().expect(HELD).generation.is_cancelled() || self.deref().is_retired()
+    }
+
     fn remove(&mut self) -> Box<Entry> {
         let entry = self.entry.take().expect(HELD);
         self.token.pool.count_close(entry.conn.address(), CloseReason::Removed);
