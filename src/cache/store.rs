@@ -159,3 +159,6 @@ impl Sweep {
         self.next.is_some()
     }
 }
+
+#[cfg(test)]
+mod tests;
