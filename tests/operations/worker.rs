@@ -190,10 +190,13 @@ impl Worker {
     }
 }
 
+/// A redirect shows if a later command of its pipeline has run.
+pub fn is_overtaken(error: &Error) -> bool {
+    error.position().is_some()
+        && error.server().is_some_and(|reply| matches!(reply.code(), "ASK" | "MOVED"))
+}
+
 fn is_expected(error: &Error) -> bool {
-    // A redirect shows if a later command of its pipeline has run.
-    let is_overtaken = error.position().is_some()
-        && error.server().is_some_and(|reply| matches!(reply.code(), "ASK" | "MOVED"));
     // A dial can have taken the old password just before it was changed.
-    error.is_transient() || is_overtaken || error.to_string().contains("WRONGPASS")
+    error.is_transient() || is_overtaken(error) || error.to_string().contains("WRONGPASS")
 }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use redial::prelude::*;
-use redial::{Cache, Redis, Result};
+use redial::{AnyClient, Cache, Redis, Result};
 
 use super::oracle::{KEYS, Oracle, Seen, Write};
+use crate::worker::is_overtaken;
 use crate::{RECOVERY, setting};
 
 const READERS: u64 = 4;
@@ -111,7 +112,7 @@ impl Storm {
             let names = Vec::from_iter(before.iter().map(|before| &*before.key.name));
             let values = match self.read(&names, is_impatient, &mut rng) {
                 Err(error) => {
-                    assert!(error.is_transient(), "{error}");
+                    assert!(error.is_transient() || is_overtaken(&error), "{error}");
                     continue;
                 }
                 Ok(values) => values,
@@ -141,6 +142,7 @@ impl Storm {
         let command =
             |rng: &mut Rng| if rng.bool() { ("GET", &[][..]) } else { ("GETRANGE", &[0, 80][..]) };
         let values: Vec<Option<String>> = match (names, command(rng)) {
+            ([name], _) if rng.u32(..24) == 0 => vec![read_past(&mut conn, name, rng)?],
             ([name], (command, range)) => vec![conn.call(command, (name, range))?],
             _ if rng.bool() => conn.mget(names)?,
             _ => {
@@ -207,5 +209,30 @@ impl Storm {
             _ => conn.call(command, (name, &args)),
         };
         outcome.inspect_err(|_| self.oracle.give_up(index)).ok().map(|()| write)
+    }
+}
+
+/// A read that passes through to the server, and may see a newer value than the cache has.
+fn read_past(conn: &mut impl Client, name: &str, rng: &mut Rng) -> Result<Option<String>> {
+    let mut pipeline = if rng.bool() { Pipeline::atomic() } else { Pipeline::new() };
+    let value = pipeline.get(name);
+    match rng.u32(..3) {
+        0 => {
+            let mut value = None;
+            let read = |conn: &mut AnyClient<'_>, _: &mut Pipeline| {
+                conn.get(name).map(|read| value = read)
+            };
+            // Without a watched key, a writer can't make it start over.
+            conn.transaction((), read).map(|_| value)
+        }
+        1 => {
+            let mut bytes = Vec::new();
+            let length = conn.call_to("GET", name, &mut bytes)?;
+            Ok(length.map(|_| String::from_utf8(bytes).unwrap()))
+        }
+        _ => {
+            pipeline.del(format!("{name} beside a write"));
+            conn.run(&pipeline)?.get(value)
+        }
     }
 }
