@@ -292,8 +292,11 @@ fn one_silent_test_condemns_the_connections_that_were_idle_longer() {
     });
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_thread_that_takes_its_connection_straight_back_overtakes_a_waiter_only_briefly() {
+    let waiter = std::fs::canonicalize("/proc/thread-self/status").unwrap();
+    let waiter_sleeps = || std::fs::read_to_string(&waiter).unwrap().contains("State:\tS");
     both(|redis| {
         let (pool, turns, done) =
             (redis.pool_of_one(), AtomicUsize::new(0), AtomicBool::new(false));
@@ -303,18 +306,18 @@ fn a_thread_that_takes_its_connection_straight_back_overtakes_a_waiter_only_brie
                     let mut conn = pool.get().unwrap();
                     turns.fetch_add(1, Ordering::SeqCst);
                     conn.call::<()>("DEBUG", ("SLEEP", 0.005)).unwrap();
+                    // A turn only counts against the pool if the waiter has had the processor.
+                    wait_until("the waiter sleeps", waiter_sleeps);
                 }
             });
-            let mut overtaken = [(); 40].map(|()| {
+            let overtaken = [(); 40].map(|()| {
                 let earlier = turns.load(Ordering::SeqCst);
                 wait_until("the other has it", || turns.load(Ordering::SeqCst) > earlier);
                 let (before, _conn) = (turns.load(Ordering::SeqCst), pool.get().unwrap());
                 turns.load(Ordering::SeqCst) - before
             });
             done.store(true, Ordering::SeqCst);
-            // Not the worst, as this thread can lose the processor before it begins to wait.
-            overtaken.sort_unstable();
-            assert!(overtaken[30] <= 6, "{overtaken:?}");
+            assert!(overtaken.iter().all(|&turns| turns <= 6), "{overtaken:?}");
         });
     });
 }
