@@ -306,3 +306,36 @@ fn a_pooled_dial_that_is_stuck_costs_only_the_call_that_began_it() {
         });
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_call_after_a_reset_does_not_get_the_connection_of_a_dial_from_before_it() {
+    on_clients_of(&[Kind::Single, Kind::Sentinel], |case| {
+        let (gate, dials) = (Gate::default(), Arc::new(AtomicUsize::new(0)));
+        let (passage, counter) = (gate.passage(), dials.clone());
+        gate.hold(1);
+        // With one token, the second call has to wait for the first dial.
+        let redis = case.build(case.builder().max_active(1).on_connect(move |_| {
+            counter.fetch_add(1, Ordering::SeqCst);
+            passage.pass();
+            Ok(())
+        }));
+        let pop = |limit| {
+            redis
+                .conn()
+                .with_timeout(limit)
+                .blpop::<String, String>(case.key("none"), Duration::ZERO)
+        };
+        wait_until("the dial is held", || pop(BRIEF).is_err() && gate.held() == 1);
+        redis.reset();
+        let call_waits = crate::support::sleep_probe();
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                wait_until("the call has claimed the dial", &call_waits);
+                drop(gate);
+            });
+            pop(testbed::PATIENCE).unwrap();
+        });
+        assert_eq!(dials.load(Ordering::SeqCst), 2);
+    });
+}

@@ -295,8 +295,7 @@ fn one_silent_test_condemns_the_connections_that_were_idle_longer() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_thread_that_takes_its_connection_straight_back_overtakes_a_waiter_only_briefly() {
-    let waiter = std::fs::canonicalize("/proc/thread-self/status").unwrap();
-    let waiter_sleeps = || std::fs::read_to_string(&waiter).unwrap().contains("State:\tS");
+    let waiter_sleeps = crate::support::sleep_probe();
     both(|redis| {
         let (pool, turns, done) =
             (redis.pool_of_one(), AtomicUsize::new(0), AtomicBool::new(false));
@@ -307,7 +306,7 @@ fn a_thread_that_takes_its_connection_straight_back_overtakes_a_waiter_only_brie
                     turns.fetch_add(1, Ordering::SeqCst);
                     conn.call::<()>("DEBUG", ("SLEEP", 0.005)).unwrap();
                     // A turn only counts against the pool if the waiter has had the processor.
-                    wait_until("the waiter sleeps", waiter_sleeps);
+                    wait_until("the waiter sleeps", &waiter_sleeps);
                 }
             });
             let overtaken = [(); 40].map(|()| {

@@ -181,3 +181,10 @@ pub fn both_having(command: &str, test: impl Fn(&Redis)) {
         Server::having(command).into_iter().for_each(|server| test(&Redis { server, protocol }));
     }
 }
+
+/// Returns a function that tells any thread whether the calling one is blocked.
+#[cfg(target_os = "linux")]
+pub fn sleep_probe() -> impl Fn() -> bool + Sync {
+    let status = std::fs::canonicalize("/proc/thread-self/status").unwrap();
+    move || std::fs::read_to_string(&status).unwrap().contains("State:\tS")
+}
