@@ -46,4 +46,9 @@ impl<'a> Record<'a> {
             .map_or_else(|| Value::Nil.to(), Reply::to)
             .map_err(|error| error.within(format_args!("`{name}`")))
     }
+
+    /// For a field of a report, which servers other than Redis may leave out.
+    pub fn get_or_default<T: FromReply + Default>(&self, name: &str) -> Result<T> {
+        self.get::<Option<T>>(name).map(Option::unwrap_or_default)
+    }
 }

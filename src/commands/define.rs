@@ -7,15 +7,17 @@
 /// fn name<T>(parameters) -> Result { "NAME", arguments, read = conversion, if_empty = reply }
 /// ```
 ///
-/// where each type parameter is `FromReply`. Without `read`, the result converts itself. With
-/// `if_empty`, an empty `Required` list gets that reply and is not sent.
+/// where each type parameter is `FromReply`. Without `read`, the result converts itself. A `Slot`
+/// can't keep the parameters, so where the conversion depends on them, `pick_read = expression`
+/// chooses it first. With `if_empty`, an empty `Required` list gets that reply and is not sent.
 macro_rules! commands {
     (
         $(#[$family_doc:meta])*
         pub trait $Family:ident {$(
             $(#[$doc:meta])*
             fn $method:ident $(<$($T:ident),+>)? ($($parameter:ident: $type:ty),* $(,)?) -> $result:ty {
-                $name:literal, $args:expr $(, read = $read:expr)? $(, if_empty = $empty:expr)?
+                $name:literal, $args:expr $(, read = $read:expr)? $(, pick_read = $pick:expr)?
+                $(, if_empty = $empty:expr)?
             }
         )*}
     ) => {
@@ -27,7 +29,7 @@ macro_rules! commands {
                 &mut self,
                 $($parameter: $type),*
             ) -> $crate::error::Result<$result> {
-                let read: $crate::client::Read<$result> = commands!(@read $($read)?);
+                let read: $crate::client::Read<$result> = commands!(@read $($read)? $(=> $pick)?);
                 $crate::client::call::command(self, $name, &$args, commands!(@if_empty $($empty)?), read)
             }
         )*}
@@ -42,11 +44,13 @@ macro_rules! commands {
                 &mut self,
                 $($parameter: $type),*
             ) -> $crate::client::Slot<$result> {
-                self.add($name, &$args, commands!(@read $($read)?), commands!(@if_empty $($empty)?))
+                let read: $crate::client::Read<$result> = commands!(@read $($read)? $(=> $pick)?);
+                self.add($name, &$args, read, commands!(@if_empty $($empty)?))
             }
         )*}
     };
     (@read) => { |reply| reply.to() };
+    (@read => $pick:expr) => { $pick };
     (@read $read:expr) => { |reply| reply.read($read) };
     (@if_empty) => { None };
     (@if_empty $reply:expr) => { Some(&$reply) };

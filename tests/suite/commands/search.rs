@@ -343,3 +343,57 @@ fn no_text_changes_what_a_query_means() {
         assert_eq!(found, Ok(Vec::from_iter(having.map(|other| format!("me{other}")))), "{text:?}");
     }
 }
+
+#[test]
+fn a_document_that_goes_during_an_aggregation_is_left_out() {
+    both_having("FT.SEARCH", |redis| {
+        let (c, mut other) = (&mut numbers(redis), redis.conn());
+        let query = AggregateQuery::new(Query::all()).sort_by("n").limit(0, 25).load("odd");
+        let mut rows = c.ft_aggregate_iter::<BTreeMap<S, u32>>("n", &query.clone().page_size(10));
+        rows.next().unwrap().unwrap();
+        other.del(Vec::from_iter(10..20)).unwrap();
+        let rest = Vec::from_iter(rows.map(|row| row.unwrap()["n"]));
+        assert_eq!(rest, Vec::from_iter((1..10).chain(20..25)));
+
+        redis.cli("DEBUG SET-ACTIVE-EXPIRE 0");
+        other.expire(0, MOMENT).unwrap();
+        let expired = SystemTime::now() + Duration::from_millis(2);
+        wait_until("it has expired", || other.time().unwrap() > expired);
+        assert_eq!(c.ft_aggregate::<Row>("n", &query).unwrap().len(), 14);
+    });
+}
+
+#[test]
+fn a_warning_that_results_are_partial_is_not_lost() {
+    let Some(server) = Server::having("FT.SEARCH") else { return };
+    let redis = Redis { server, protocol: Protocol::Resp3 };
+    let c = &mut redis.conn();
+    c.ft_create("i", &Schema::of_hashes().field(SchemaField::text("word"))).unwrap();
+    // The server follows a prefix to 200 words.
+    (0..300).for_each(|n| _ = c.hset(n, ("word", format!("stem{n}"), "n", n)).unwrap());
+    c.hset(5, ("n", "five")).unwrap();
+    let (prefix, all) = (Query::new("stem*"), Query::all());
+    assert!(c.ft_search::<()>("i", &all).unwrap().warnings.is_empty());
+    assert!(c.ft_search::<()>("i", &prefix).unwrap().warnings[0].contains("prefix"));
+
+    let failing = AggregateQuery::new(all).load("n").apply("@n * 2", "twice");
+    for (query, cause, rows) in
+        [(AggregateQuery::new(prefix), "prefix", 200), (failing, "number", 5)]
+    {
+        let mut pipeline = Pipeline::new();
+        let piped = pipeline.ft_aggregate::<()>("i", &query);
+        for outcome in [
+            c.ft_aggregate::<()>("i", &query),
+            c.ft_aggregate_iter("i", &query).collect(),
+            c.run(&pipeline).and_then(|replies| replies.get(piped)),
+        ] {
+            let error = fails(outcome, ErrorKind::Server);
+            says(&error, cause);
+            says(&error, "allow_partial");
+            assert!(!error.is_transient());
+        }
+        let query = query.allow_partial();
+        assert_eq!(c.ft_aggregate::<()>("i", &query).unwrap().len(), rows);
+        assert!(c.ft_aggregate_iter::<()>("i", &query).map(Result::unwrap).count() >= rows);
+    }
+}

@@ -1,7 +1,9 @@
 //! Grouping and computing over what a query finds.
 
 use super::query::{Query, has_any};
-use crate::codec::{ArgList, Args, ArgsWriter};
+use super::replies::{any_rows, whole_rows};
+use crate::client::Read;
+use crate::codec::{ArgList, Args, ArgsWriter, FromReply};
 use crate::commands::encode::{Counted, flag, named};
 use crate::error::Result;
 
@@ -28,6 +30,7 @@ pub struct AggregateQuery {
     /// The fields and directions of a sort that is the last step so far.
     order: ArgList,
     page_size: Option<u64>,
+    allows_partial: bool,
 }
 
 impl AggregateQuery {
@@ -40,6 +43,7 @@ impl AggregateQuery {
             steps: ArgList::new(),
             order: ArgList::new(),
             page_size: None,
+            allows_partial: false,
         };
         if let Some(names) = query.fields.clone().filter(has_any) {
             this = this.load(names);
@@ -96,6 +100,17 @@ impl AggregateQuery {
     /// time. The server's default is 1,000.
     pub fn page_size(self, rows: u64) -> Self {
         Self { page_size: Some(rows.max(1)), ..self }
+    }
+
+    /// Returns the rows even if the server warns that they are partial, as it does when it runs out
+    /// of time or a prefix has too many forms. By default that is a
+    /// [`Server`](crate::ErrorKind::Server) error. Only RESP3 has such warnings.
+    pub fn allow_partial(self) -> Self {
+        Self { allows_partial: true, ..self }
+    }
+
+    pub(super) fn read<T: FromReply>(&self) -> Read<Vec<T>> {
+        if self.allows_partial { any_rows } else { whole_rows }
     }
 
     fn sort(mut self, field: &str, direction: &str) -> Self {

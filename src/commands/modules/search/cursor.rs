@@ -4,9 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::aggregate::AggregateQuery;
-use super::replies::rows;
 use crate::catalog::Origin;
-use crate::client::{Client, call};
+use crate::client::{Client, Read, call};
 use crate::codec::{Arg, ArgList, FromReply, Reply};
 use crate::error::Result;
 use crate::wait::thread;
@@ -24,12 +23,11 @@ pub trait SearchIterators: Client {
         index: impl Arg,
         query: &AggregateQuery,
     ) -> AggregateRows<'_, Self, T> {
-        let (index, query) =
-            (ArgList::from_iter([index]), Some(ArgList::from_iter([query.args(true)])));
         AggregateRows {
             client: self,
-            index,
-            query,
+            index: ArgList::from_iter([index]),
+            query: Some(ArgList::from_iter([query.args(true)])),
+            read_rows: query.read(),
             cursor: 0,
             origin: Origin::kept_by_server(),
             page: Vec::new().into_iter(),
@@ -47,6 +45,7 @@ pub struct AggregateRows<'a, C: Client + ?Sized, T> {
     index: ArgList,
     /// Until it has been sent.
     query: Option<ArgList>,
+    read_rows: Read<Vec<T>>,
     /// 0 while the server has none.
     cursor: u64,
     origin: Origin,
@@ -75,11 +74,12 @@ impl<C: Client + ?Sized, T: FromReply> Iterator for AggregateRows<'_, C, T> {
     fn next(&mut self) -> Option<Result<T>> {
         while self.page.len() == 0 {
             let (present, cursor) = (self.cursor, &mut self.cursor);
+            let read_rows = self.read_rows;
             let read = |reply: Reply<'_>| {
                 let mut parts = reply.into_elements()?;
                 let page = parts.require()?;
                 *cursor = parts.convert()?;
-                page.read(rows)
+                read_rows(page)
             };
             let (client, index, origin) = (&mut *self.client, &self.index, &self.origin);
             let page = match self.query.take() {

@@ -68,10 +68,11 @@ commands! {
         /// The rows of an aggregation, each as a map or `Fields`. For many, use
         /// [`ft_aggregate_iter`](SearchIterators::ft_aggregate_iter).
         ///
-        /// If the server runs out of time, or an expression fails on some row, it returns the rows
-        /// so far. To get an error instead, configure it with `search-on-timeout fail`.
+        /// If the server runs out of time, or an expression fails on some row, it stops early. Under
+        /// RESP3 that is an error, unless you [allow it](AggregateQuery::allow_partial). RESP2 can't
+        /// tell, so there configure the server with `search-on-timeout fail`.
         fn ft_aggregate<T>(index: impl Arg, query: &AggregateQuery) -> Vec<T> {
-            "FT.AGGREGATE", (index, query.args(false)), read = replies::rows
+            "FT.AGGREGATE", (index, query.args(false)), pick_read = query.read()
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use crate::codec::{FromReply, Kind, Reply, Value};
 use crate::commands::decode::Record;
-use crate::error::Result;
+use crate::error::{Error, Progress, Result, ServerError};
 
 /// The field in which the server is asked to put a document's distance.
 pub(super) const DISTANCE: &str = "__distance";
+const WARNINGS: &str = "warning";
 
 /// What [`ft_search`](super::SearchCommands::ft_search) has found. Needs the `modules` feature.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +16,9 @@ pub struct SearchResults<T> {
     pub total: u64,
     /// The documents within the limit. One that has just expired is left out.
     pub documents: Vec<Document<T>>,
+    /// Why the server may have missed some, as when it has run out of time. Only RESP3 can tell, so
+    /// under RESP2 this is always empty.
+    pub warnings: Vec<String>,
 }
 
 /// One document that matches. Needs the `modules` feature.
@@ -78,7 +82,8 @@ impl<T: FromReply> FromReply for SearchResults<T> {
                     result.find("extra_attributes"),
                 )?);
             }
-            return Ok(Self { total: record.get("total_results")?, documents });
+            let warnings = record.get_or_default(WARNINGS)?;
+            return Ok(Self { total: record.get("total_results")?, documents, warnings });
         }
         let mut parts = reply.into_elements()?;
         let (total, mut parts) = (parts.convert()?, parts.peekable());
@@ -87,29 +92,43 @@ impl<T: FromReply> FromReply for SearchResults<T> {
             let score = parts.next_if(|part| !is_fields(part)).map(Reply::to).transpose()?;
             documents.extend(Document::new(key.to()?, score, parts.next_if(is_fields))?);
         }
-        Ok(Self { total, documents })
+        Ok(Self { total, documents, warnings: Vec::new() })
     }
 }
 
+/// A document that has gone since it was found can leave a nil behind.
 fn results<'a>(record: &Record<'a>) -> Result<Vec<Record<'a>>> {
     record.get::<()>("results")?;
-    record
-        .find("results")
-        .into_iter()
-        .flat_map(Reply::into_elements)
-        .flatten()
-        .map(Record::new)
-        .collect()
+    let results = record.find("results").into_iter().flat_map(Reply::into_elements).flatten();
+    results.filter(|result| !result.is_nil()).map(Record::new).collect()
 }
 
-/// The rows of an aggregation.
-pub(super) fn rows<T: FromReply>(reply: Reply<'_>) -> Result<Vec<T>> {
-    match reply.kind() {
-        Kind::Map => {
-            results(&Record::new(reply)?)?.iter().map(|row| row.get("extra_attributes")).collect()
+/// The rows of an aggregation, unless the server warns that they are not all.
+pub(super) fn whole_rows<T: FromReply>(reply: Reply<'_>) -> Result<Vec<T>> {
+    if reply.kind() == Kind::Map {
+        let warnings: Vec<String> = Record::new(reply.clone_view())?.get_or_default(WARNINGS)?;
+        if !warnings.is_empty() {
+            // A server that is set to fail sends the same text as an error.
+            return Err(Error::from(ServerError::new(warnings.join("; ")))
+                .reached(Progress::Ran)
+                .within("the rows may be partial, which only `allow_partial` accepts"));
         }
-        _ => reply.into_elements()?.skip(1).map(Reply::to).collect(),
     }
+    any_rows(reply)
+}
+
+/// The rows of an aggregation, without those whose documents have gone since they were found.
+pub(super) fn any_rows<T: FromReply>(reply: Reply<'_>) -> Result<Vec<T>> {
+    reply.read(|reply| {
+        let rows: Vec<_> = match reply.kind() {
+            Kind::Map => {
+                let results = results(&Record::new(reply)?)?;
+                results.iter().filter_map(|row| row.find("extra_attributes")).collect()
+            }
+            _ => reply.into_elements()?.skip(1).collect(),
+        };
+        rows.into_iter().filter(|row| !row.is_nil()).map(Reply::to).collect()
+    })
 }
 
 /// Information about a search index. Needs the `modules` feature.
