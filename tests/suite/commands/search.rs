@@ -397,3 +397,46 @@ fn a_warning_that_results_are_partial_is_not_lost() {
         assert!(c.ft_aggregate_iter::<()>("i", &query).map(Result::unwrap).count() >= rows);
     }
 }
+
+#[test]
+fn a_star_is_every_field_and_a_field_can_be_renamed() {
+    both_having("FT.SEARCH", |redis| {
+        let (c, three) = (&mut numbers(redis), || Query::new("@n:[3 3]"));
+        let mut rows = |query| {
+            let rows = c.ft_aggregate::<BTreeMap<S, u32>>("n", &query)?;
+            Ok(Vec::from_iter(rows.into_iter().flatten()))
+        };
+        check! {
+            rows(AggregateQuery::new(three()).load("*")) => [("n", 3), ("odd", 1)];
+            rows(AggregateQuery::new(three().fields("*"))) => [("n", 3), ("odd", 1)];
+            rows(AggregateQuery::new(three()).load(["__key", "*"]))
+                => [("__key", 3), ("n", 3), ("odd", 1)];
+            rows(AggregateQuery::new(three().fields(("odd", "AS", "bit")))) => [("bit", 1)];
+            c.ft_search::<Row>("n", &three().fields("*")).map(fields) => [[("n", "3"), ("odd", "1")]];
+            c.ft_search::<Row>("n", &three().fields(("odd", "AS", "bit"))).map(fields)
+                => [[("bit", "1")]];
+            c.ft_search::<Row>("n", &three().fields(["*", "n"])) => Misuse;
+        }
+    });
+}
+
+#[test]
+fn an_aggregation_finds_what_the_same_search_does() {
+    both_having("FT.SEARCH", |redis| {
+        let c = &mut redis.conn();
+        c.ft_create("i", &Schema::of_hashes().field(SchemaField::text("text"))).unwrap();
+        c.hset("h", ("text", "spiel")).unwrap();
+        let query = || Query::all().containing("text", "spielen");
+        for (query, count) in [
+            (query(), 0),
+            (query().language("german"), 1),
+            (query().language("german").verbatim(), 0),
+        ] {
+            assert_eq!(find(c, "i", query.clone()).unwrap().len(), count);
+            assert_eq!(
+                c.ft_aggregate::<()>("i", &AggregateQuery::new(query)).unwrap().len(),
+                count
+            );
+        }
+    });
+}

@@ -36,7 +36,7 @@ pub struct AggregateQuery {
 impl AggregateQuery {
     /// One row for each document that `query` finds, with its [`fields`](Query::fields), and in its
     /// order and limit. A sorted query without a limit gives ten rows, as it does in a search.
-    /// Scores and highlights are left out.
+    /// Scores and highlights are left out, and all else that the query says is kept.
     pub fn new(query: Query) -> Self {
         let mut this = Self {
             query: query.clone(),
@@ -54,9 +54,10 @@ impl AggregateQuery {
         query.page().into_iter().fold(this, |this, (offset, count)| this.limit(offset, count))
     }
 
-    /// Adds fields of the documents to the rows. A sortable field is there already.
+    /// Adds fields of the documents to the rows. A sortable field is there already. `*` adds every
+    /// field, and `("$.path", "AS", "name")` adds one under another name.
     pub fn load(self, fields: impl Args) -> Self {
-        self.step(("LOAD", Counted(Named(ArgList::from_iter([fields])), 1)))
+        self.step(Load(ArgList::from_iter([fields])))
     }
 
     /// Makes one row of all that have the same values in `fields`. With `()` that is all of them.
@@ -142,9 +143,43 @@ struct Named(ArgList);
 
 impl Args for Named {
     fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
-        self.0.words()?.try_for_each(|name| match name {
-            [b'@' | b'$', ..] => out.arg(name),
-            _ => out.arg(&[b"@", name].concat()),
-        })
+        self.0.words()?.try_for_each(|name| out.arg(&with_at(name)))
+    }
+}
+
+fn with_at(name: &[u8]) -> Vec<u8> {
+    match name {
+        [b'@' | b'$', ..] => name.into(),
+        _ => [b"@", name].concat(),
+    }
+}
+
+/// The steps that load some fields. In a list the server would take `*` for a name.
+struct Load(ArgList);
+
+impl Args for Load {
+    fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+        let (mut names, mut has_all) = (ArgList::new(), false);
+        let words = Vec::from_iter(self.0.words()?);
+        let mut rest = &words[..];
+        loop {
+            rest = match rest {
+                [] => break,
+                [b"*", rest @ ..] => {
+                    has_all = true;
+                    rest
+                }
+                [path, b"AS", name, rest @ ..] => {
+                    names.push((with_at(path), "AS", name));
+                    rest
+                }
+                [name, rest @ ..] => {
+                    names.push(with_at(name));
+                    rest
+                }
+            };
+        }
+        let listed = (!has_all || !names.is_empty()).then_some(Counted(names, 1));
+        out.args(&(named("LOAD", has_all.then_some("*")), named("LOAD", listed)))
     }
 }

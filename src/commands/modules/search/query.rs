@@ -3,7 +3,7 @@
 use super::replies::DISTANCE;
 use crate::codec::{Arg, ArgList, Args, ArgsWriter};
 use crate::commands::Vector;
-use crate::commands::encode::{Counted, Maybe, flag, named};
+use crate::commands::encode::{Counted, Maybe, Refused, flag, named};
 use crate::error::{Error, Result};
 
 /// The parameter that holds the vector of [`Query::nearest`].
@@ -97,7 +97,8 @@ impl Query {
         Self { language: Some(language.into()), ..self }
     }
 
-    /// Returns only these fields. With `()` it returns none, and reads no document.
+    /// Returns only these fields. With `()` it returns none, and reads no document. `*` alone returns
+    /// all, and `("$.path", "AS", "name")` returns one under another name.
     pub fn fields(self, names: impl Args) -> Self {
         Self { fields: Some(ArgList::from_iter([names])), ..self }
     }
@@ -155,18 +156,25 @@ impl Query {
         let mut params = self.params.clone();
         params.extend(self.nearest.as_ref().map(|(.., vector)| (NEAR, Vector(vector))));
         let params = named("PARAMS", has_any(&params).then_some(Counted(params, 1)));
-        (text, flag(self.is_verbatim, "VERBATIM"), params, "DIALECT", 2)
+        let language = named("LANGUAGE", self.language.as_deref());
+        (text, flag(self.is_verbatim, "VERBATIM"), language, params, "DIALECT", 2)
     }
 
     pub(super) fn args(&self) -> impl Args {
         let distance = || flag(self.nearest.is_some(), DISTANCE);
         let is_bare =
             self.fields.as_ref().is_some_and(|names| !has_any(names)) && self.nearest.is_none();
-        let fields =
-            self.fields.as_ref().filter(|_| !is_bare).map(|names| Counted((names, distance()), 1));
+        // The server would take `*` for a name, and find nothing under it.
+        let is_star =
+            |names: &&ArgList| names.words().is_ok_and(|mut words| words.any(|name| name == b"*"));
+        let starred = self.fields.as_ref().filter(is_star);
+        let refusal = (starred.filter(|names| names.len() > 1))
+            .map(|_| Refused("a search returns either `*` or some fields, and not both"));
+        let listed = self.fields.as_ref().filter(|_| !is_bare && starred.is_none());
+        let fields = listed.map(|names| Counted((names, distance()), 1));
         (
             self.matching(),
-            named("LANGUAGE", self.language.as_deref()),
+            Maybe(refusal),
             // Under RESP2 a list of bare keys could not be told from one of keys and scores.
             (
                 flag(self.with_scores || is_bare, "WITHSCORES"),
