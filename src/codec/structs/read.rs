@@ -116,6 +116,14 @@ impl<'de> SeqAccess<'de> for Columns<'_, '_> {
 /// One name or value.
 struct Single<'a>(Reply<'a>);
 
+impl IntoDeserializer<'_, Failure> for Single<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
 macro_rules! as_reply {
     ($($method:ident $visit:ident,)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -142,6 +150,8 @@ impl<'de> Deserializer<'de> for Single<'_> {
             return visitor.visit_none();
         } else if let Some(integer) = self.0.integer() {
             return visitor.visit_i64(integer);
+        } else if self.0.len().is_some() {
+            return self.deserialize_seq(visitor);
         }
         let bytes = self.0.as_bytes()?;
         match str::from_utf8(bytes) {
@@ -165,7 +175,12 @@ impl<'de> Deserializer<'de> for Single<'_> {
         visitor.visit_enum(self.0.as_str()?.into_deserializer())
     }
 
+    /// A hash only has strings, but a row of an aggregation can have a list.
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.0.len().is_some() {
+            return SeqDeserializer::new(self.0.into_elements()?.map(Single))
+                .deserialize_any(visitor);
+        }
         visitor.visit_seq(SeqDeserializer::new(self.0.as_bytes()?.iter().copied().map(Byte)))
     }
 

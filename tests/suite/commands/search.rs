@@ -440,3 +440,21 @@ fn an_aggregation_finds_what_the_same_search_does() {
         }
     });
 }
+
+#[test]
+fn a_list_in_a_row_is_read_into_a_struct() {
+    #[derive(Debug, Deserialize)]
+    struct Group {
+        texts: Vec<S>,
+        numbers: BTreeSet<u32>,
+    }
+
+    both_having("FT.SEARCH", |redis| {
+        let query = AggregateQuery::new(Query::new("@n:[1 3]")).load("odd").group_by(());
+        let query = query.reduce("TOLIST", "@odd", "texts").reduce("TOLIST", "@n", "numbers");
+        let Fields(mut group): Fields<Group> =
+            numbers(redis).ft_aggregate("n", &query).unwrap().remove(0);
+        group.texts.sort();
+        assert_eq!((group.texts, group.numbers), (vec!["0".into(), "1".into()], [1, 2, 3].into()));
+    });
+}
