@@ -102,11 +102,11 @@ impl<A: Args> Args for Counted<A> {
 
 /// Stands in for arguments that must not be sent, and fails their command.
 #[cfg(feature = "modules")]
-pub(super) struct Refused(pub &'static str);
+pub(super) struct Refused<T>(pub T);
 
 #[cfg(feature = "modules")]
-impl Args for Refused {
+impl<T: AsRef<str>> Args for Refused<T> {
     fn write_args(&self, _: &mut ArgsWriter<'_>) -> Result<()> {
-        Err(Error::misuse(self.0))
+        Err(Error::misuse(self.0.as_ref()))
     }
 }

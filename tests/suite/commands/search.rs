@@ -458,3 +458,38 @@ fn a_list_in_a_row_is_read_into_a_struct() {
         assert_eq!((group.texts, group.numbers), (vec!["0".into(), "1".into()], [1, 2, 3].into()));
     });
 }
+
+#[test]
+fn a_field_that_is_named_like_an_option_is_refused_only_where_the_server_would_misread_it() {
+    const NAMES: &str = "weight NoStem phonetic withsuffixtrie indexempty indexmissing sortable unf \
+        noindex separator casesensitive as text schema";
+    let Some(server) = Server::having("FT.SEARCH") else { return };
+    let c = &mut redial::dial(server.url()).unwrap();
+    let vector = "VECTOR HNSW 6 TYPE FLOAT32 DIM 1 DISTANCE_METRIC IP";
+    for (earlier, by_hand) in [
+        (SchemaField::text("a"), "TEXT"),
+        (SchemaField::text("a").sortable(), "TEXT SORTABLE"),
+        (SchemaField::tag("a"), "TAG"),
+        (SchemaField::tag("a").sortable(), "TAG SORTABLE"),
+        (SchemaField::numeric("a"), "NUMERIC"),
+        (SchemaField::numeric("a").sortable(), "NUMERIC SORTABLE"),
+        (SchemaField::geo("a"), "GEO"),
+        (SchemaField::vector("a", 1, Distance::InnerProduct), vector),
+    ] {
+        for name in NAMES.split(' ') {
+            let words = Vec::from_iter(by_hand.split(' '));
+            let by_hand_works = c.call::<()>("FT.CREATE", ("i", "SCHEMA", "a", words, name, "TAG"));
+            let _ = c.ft_dropindex("i");
+            let schema = Schema::of_hashes().field(earlier.clone()).field(SchemaField::tag(name));
+            let created = c.ft_create("i", &schema);
+            assert_eq!(created.is_ok(), by_hand_works.is_ok(), "{name} after {by_hand}");
+            if created.is_err() {
+                says(&fails(created, ErrorKind::Misuse), name);
+                c.ft_create("i", &Schema::of_hashes().field(earlier.clone())).unwrap();
+                c.ft_alter("i", SchemaField::tag(name)).unwrap();
+            }
+            assert_eq!(c.ft_info("i").unwrap().fields, ["a", name]);
+            c.ft_dropindex("i").unwrap();
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::query::has_any;
 use crate::codec::{Arg, ArgList, Args};
-use crate::commands::encode::{Counted, Maybe, Required, flag, named};
+use crate::commands::encode::{Counted, Maybe, Refused, Required, flag, named};
 
 /// The documents and the fields of an index, for [`ft_create`](super::SearchCommands::ft_create).
 /// Needs the `modules` feature.
@@ -14,6 +14,7 @@ pub struct Schema {
     language: Option<String>,
     stop_words: Option<ArgList>,
     fields: ArgList,
+    last_field: Option<SchemaField>,
 }
 
 impl Schema {
@@ -25,6 +26,7 @@ impl Schema {
             language: None,
             stop_words: None,
             fields: ArgList::new(),
+            last_field: None,
         }
     }
 
@@ -52,7 +54,19 @@ impl Schema {
     }
 
     /// Adds a field. An index needs at least one.
+    ///
+    /// The server takes a field that is named like an option of the one before it for that option,
+    /// as `weight` after a text field. That is [`Misuse`](crate::ErrorKind::Misuse), so add such a
+    /// field first.
     pub fn field(mut self, field: SchemaField) -> Self {
+        let first_word = field.path.as_ref().unwrap_or(&field.name);
+        let earlier = self.last_field.replace(field.clone());
+        if earlier.is_some_and(|earlier| earlier.takes_option(first_word)) {
+            self.fields.push(Refused(format!(
+                "the server would take the field `{first_word}` for an option of the field before \
+                 it: add it first, or with `ft_alter`"
+            )));
+        }
         self.fields.push(field.args());
         self
     }
@@ -183,6 +197,22 @@ impl SchemaField {
     fn with(mut self, setting: impl Args) -> Self {
         self.settings.push(setting);
         self
+    }
+
+    /// Whether the server would read `word` as more of this field, if it came next.
+    fn takes_option(&self, word: &str) -> bool {
+        let options = match self.kind {
+            _ if self.is_sortable => "sortable unf noindex",
+            "TEXT" => {
+                "nostem weight phonetic withsuffixtrie indexempty indexmissing sortable noindex"
+            }
+            "TAG" => {
+                "separator casesensitive withsuffixtrie indexempty indexmissing sortable noindex"
+            }
+            "VECTOR" => "indexmissing",
+            _ => "indexmissing sortable noindex",
+        };
+        options.split(' ').any(|option| option.eq_ignore_ascii_case(word))
     }
 
     pub(super) fn args(self) -> impl Args {
