@@ -219,3 +219,34 @@ fn no_text_changes_what_a_label_filter_means() {
     }
     assert!(matched > texts.len());
 }
+
+#[test]
+fn no_text_changes_what_a_negated_label_filter_means() {
+    let Some(server) = Server::having("TS.ADD") else { return };
+    let (mut conn, mut texts) = (redial::dial(server.url()).unwrap(), awkward_texts(300));
+    texts.extend(["ok", "!ok", "a!b", "b!"].map(S::from));
+    let create = |text: &&S| {
+        let labels = SeriesOptions::new().label("kind", "any").label("t", text).label(text, "x");
+        conn.ts_create(text, labels).is_ok()
+    };
+    let (stored, mut matched) = (BTreeSet::from_iter(texts.iter().filter(create).cloned()), 0);
+    let any = || LabelFilter::new().equals("kind", "any");
+    for text in &texts {
+        for (filter, wants_it) in [
+            (any().has(text), true),
+            (any().lacks(text), false),
+            (any().none_of("t", [text]), false),
+            (any().none_of(text, ["x"]), false),
+        ] {
+            let expected = stored.iter().filter(|key| (*key == text) == wants_it);
+            match sorted(conn.ts_queryindex::<S>(filter)) {
+                Ok(found) => {
+                    assert!(found.iter().eq(expected), "{text:?}");
+                    matched += 1;
+                }
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Misuse, "{text:?}: {error}"),
+            }
+        }
+    }
+    assert!(matched > texts.len() * 2);
+}

@@ -7,7 +7,8 @@ use crate::commands::encode::{Refused, Required};
 /// [`equals`](Self::equals) or [`one_of`](Self::one_of). Needs the `modules` feature.
 ///
 /// Labels and values can come from users. The server has no way to spell one that is empty or has
-/// any of `(),=` in it, so that is [`Misuse`](crate::ErrorKind::Misuse).
+/// any of `(),=` in it, so that is [`Misuse`](crate::ErrorKind::Misuse). So is a `!` at the end of a
+/// label, or anywhere in the arguments of [`has`](Self::has) and [`none_of`](Self::none_of).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LabelFilter(ArgList);
@@ -56,12 +57,20 @@ impl LabelFilter {
     }
 
     fn with(mut self, label: &str, test: &str, is_fit: bool) -> Self {
-        match is_fit && can_be_spelled(label) && !label.ends_with('!') {
-            true => self.0.push([label, test].concat()),
-            false => self.0.push(Refused(
-                "a filter can't have a label or a value that is empty or has any of `(),=`, nor a label that ends in `!`",
-            )),
-        };
+        // The server splits a negated test at each `!`, wherever that stands.
+        let is_negated = test.starts_with('!');
+        let condition = [label, test].concat();
+        if !is_fit || !can_be_spelled(label) {
+            self.0.push(Refused(
+                "a filter can't have a label or a value that is empty or has any of `(),=`",
+            ));
+        } else if label.ends_with('!') || (is_negated && condition.matches('!').count() > 1) {
+            self.0.push(Refused(
+                "a filter can't have `!` at the end of a label, nor anywhere in `has` or `none_of`",
+            ));
+        } else {
+            self.0.push(condition);
+        }
         self
     }
 
