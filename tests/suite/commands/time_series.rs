@@ -250,3 +250,17 @@ fn no_text_changes_what_a_negated_label_filter_means() {
     }
     assert!(matched > texts.len() * 2);
 }
+
+#[test]
+fn more_times_than_the_server_keeps_are_refused() {
+    both_having("TS.ADD", |redis| {
+        let c = &mut redis.conn();
+        (0..200).for_each(|millis| _ = c.ts_add("t", at(millis), 1.0).unwrap());
+        let mut count = |times: Vec<u64>| {
+            let options = SampleOptions::new().times(times.into_iter().map(at));
+            c.ts_range("t", .., options).map(|samples| samples.len())
+        };
+        assert_eq!(count((0..256).map(|n| n / 2).collect()).unwrap(), 128);
+        says(&fails(count((0..129).collect()), ErrorKind::Misuse), "128");
+    });
+}

@@ -1,5 +1,6 @@
 //! The options of the time series commands.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
@@ -7,6 +8,8 @@ use super::keywords;
 use super::time::Timestamp;
 use crate::codec::{ArgList, Args, millis};
 use crate::commands::encode::{Maybe, Refused, flag, named, positive_millis};
+
+const MOST_TIMES: usize = 128;
 
 /// The settings of a time series. Needs the `modules` feature.
 #[derive(Clone, Debug, Default)]
@@ -106,10 +109,15 @@ impl SampleOptions {
         Self { values: Some(range.into_inner()), ..self }
     }
 
-    /// Only those at these times (`FILTER_BY_TS`).
+    /// Only those at these times (`FILTER_BY_TS`). The server would ignore those past the 128th, so
+    /// more are [`Misuse`](crate::ErrorKind::Misuse).
     pub fn times(self, times: impl IntoIterator<Item = SystemTime>) -> Self {
+        let times = BTreeSet::from_iter(times);
+        let refusal = (times.len() > MOST_TIMES).then(|| {
+            Refused(format!("the server takes at most {MOST_TIMES} times: ask in several calls"))
+        });
         let times = ArgList::from_iter(times.into_iter().map(|time| Timestamp(Some(time))));
-        Self { times: ArgList::from_iter([("FILTER_BY_TS", times)]), ..self }
+        Self { times: ArgList::from_iter([(Maybe(refusal), "FILTER_BY_TS", times)]), ..self }
     }
 
     /// For a series that a rule fills: also the bucket that has yet to end (`LATEST`).
