@@ -186,6 +186,8 @@ pub(crate) enum Merge {
     Concatenate,
     /// Like `Concatenate`, with each name once.
     Union,
+    /// Time series, with each key once.
+    Series,
     /// So many elements for each key, in the order of the keys.
     KeyOrder(u8),
     /// Arrays of flags, each set only if it is set everywhere.

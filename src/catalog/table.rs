@@ -142,7 +142,10 @@ const ROWS: &[(Spec, &str)] = &[
          TDIGEST.MIN, TDIGEST.QUANTILE, TDIGEST.RANK, TDIGEST.REVRANK, TDIGEST.TRIMMED_MEAN, \
          TS.GET, TS.INFO, TS.RANGE, TS.REVRANGE, FT.SUGGET, FT.SUGLEN"),
     (READ.keys(SECOND), "JSON.DEBUG"),
-    (READ, "TS.MGET, TS.MRANGE, TS.MREVRANGE, TS.QUERYINDEX, FT._LIST, FT.DICTDUMP"),
+    // Whether a node asks the others for their series depends on its version and its setup.
+    (READ.spread(Spread::EveryPrimary(Merge::Series)), "TS.MGET, TS.MRANGE, TS.MREVRANGE"),
+    (READ.spread(Spread::EveryPrimary(Merge::Union)), "TS.QUERYINDEX, FT._LIST"),
+    (READ, "FT.DICTDUMP"),
     (WRITE.keys(ONE),
         "JSON.SET, JSON.MERGE, JSON.DEL, JSON.FORGET, JSON.CLEAR, JSON.TOGGLE, JSON.STRAPPEND, \
          JSON.NUMINCRBY, JSON.NUMMULTBY, JSON.NUMPOWBY, JSON.ARRAPPEND, JSON.ARRINSERT, JSON.ARRPOP, \

@@ -1,6 +1,9 @@
 //! The modules' commands on a cluster.
 
-use redial::commands::{AggregateQuery, Query, Schema, SchemaField, SeriesOptions};
+use redial::commands::{
+    AggregateQuery, Aggregator, LabelFilter, Query, SampleOptions, Schema, SchemaField, Series,
+    SeriesOptions,
+};
 use redial::prelude::*;
 
 use crate::support::*;
@@ -41,4 +44,54 @@ fn they_are_routed_split_and_read_from_replicas_without_asking_for_their_keys() 
         [0; 3]
     );
     assert!(calls(replicas, "json.mget") >= 3 && calls(replicas, "FT.SEARCH") > 0);
+}
+
+#[test]
+fn series_are_found_by_label_on_every_primary() {
+    if Server::having("TS.ADD").is_none() {
+        return;
+    }
+    let servers = testbed::Cluster::with(false, None, &Server::modules());
+    let connect = |protocol| {
+        let seed = Options::tcp("127.0.0.1", servers.nodes[0].port()).protocol(protocol);
+        Cluster::new([seed]).unwrap().get().unwrap()
+    };
+    let (mut conn, mut keys) = (connect(Protocol::Resp2), Vec::new());
+    for (node, number) in (0..30).map(|number| (number % 3, number)) {
+        let key = servers.key_on(node, &format!("s{number}-"));
+        let labels = SeriesOptions::new().label("kind", "any").label("node", &node.to_string());
+        conn.ts_add_with(&key, std::time::UNIX_EPOCH, 1.0, labels).unwrap();
+        keys.push(key.into_bytes());
+    }
+    keys.sort();
+    let index = Schema::of_hashes().field(SchemaField::tag("t"));
+    (0..3).for_each(|node| conn.ft_create(servers.key_on(node, "index"), &index).unwrap());
+
+    let (any, all) = (|| LabelFilter::new().equals("kind", "any"), SampleOptions::new);
+    let sums = |found: &[Series]| Vec::from_iter(found.iter().map(|one| one.samples[0].value));
+    let find_all = |conn: &mut redial::ClusterConn| {
+        assert_eq!(conn.ts_queryindex::<Vec<u8>>(any()).unwrap(), keys);
+        let found = [
+            conn.ts_mget(any()),
+            conn.ts_mrange(any(), .., all()),
+            conn.ts_mrevrange(any(), .., all()),
+        ];
+        for found in found.map(Result::unwrap) {
+            assert!(found.iter().map(|series| &series.key).eq(&keys));
+            assert_eq!(sums(&found), [1.0; 30]);
+        }
+        let by_node = conn.ts_mrange_grouped(any(), .., all(), "node", Aggregator::Sum);
+        assert_eq!(sums(&by_node.unwrap()), [10.0; 3]);
+        assert_eq!(conn.ft_list::<String>().unwrap().len(), 3);
+        conn.ts_mrange_grouped(any(), .., all(), "kind", Aggregator::Sum)
+    };
+    for mut conn in PROTOCOLS.map(connect) {
+        says(&fails(find_all(&mut conn), ErrorKind::Misuse), "`kind=any` are on several nodes");
+    }
+
+    // From now on each node asks the others.
+    servers.nodes.iter().for_each(|node| _ = node.cli(&["timeseries.REFRESHCLUSTER"]));
+    for mut conn in PROTOCOLS.map(connect) {
+        assert_eq!(sums(&find_all(&mut conn).unwrap()), [30.0]);
+    }
 }

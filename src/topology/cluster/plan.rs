@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::keys::BatchKeys;
+use super::series;
 use super::slot::slot_of;
 use super::slot_map::SlotMap;
 use crate::catalog::{Batch, Keys, Merge, Spread};
@@ -197,6 +198,7 @@ impl Joining {
                 }
                 Value::Array(names.into_iter().map(Value::Bulk).collect())
             }
+            Self::Merge(Merge::Series) => series::merge(frame, roots)?,
             Self::Merge(Merge::SumByName) => place_by_place(lists()?, |pair| match pair {
                 (Value::Int(a), Value::Int(b)) => Value::Int(a.saturating_add(b)),
                 (name, _) => name,

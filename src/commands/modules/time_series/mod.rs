@@ -167,7 +167,8 @@ commands! {
             read = all_series
         }
         /// Like `ts_mrange`, but series with the same value of `label` become one, whose key is
-        /// `label=value`.
+        /// `label=value`. In a cluster whose nodes don't ask each other, a group with series on
+        /// several nodes is [`Misuse`](crate::ErrorKind::Misuse).
         fn ts_mrange_grouped(
             filter: LabelFilter,
             range: impl RangeBounds<SystemTime>,

@@ -9,6 +9,8 @@ use crate::codec::{Elements, FromReply, Kind, Reply};
 use crate::commands::decode::Record;
 use crate::error::{Result, ServerError};
 
+const GROUP_LABELS: [&str; 2] = ["__reducer__", "__source__"];
+
 /// One value of a time series. Needs the `modules` feature.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -65,7 +67,9 @@ pub(super) fn all_series(reply: Reply<'_>) -> Result<Vec<Series>> {
 fn series(key: Vec<u8>, mut parts: Elements<'_>) -> Result<Series> {
     let Labels(mut labels) = parts.convert()?;
     // RESP2 says among the labels how a group was made, and RESP3 between them and the samples.
-    labels.retain(|name, _| !matches!(&**name, "__reducer__" | "__source__"));
+    if GROUP_LABELS.iter().all(|&name| labels.contains_key(name)) {
+        labels.retain(|name, _| !GROUP_LABELS.contains(&&**name));
+    }
     let samples = match parts.last() {
         Some(one) if one.iter()?.next().is_some_and(|first| first.len().is_none()) => {
             vec![one.to()?]
