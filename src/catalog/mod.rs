@@ -3,6 +3,7 @@
 
 mod batch;
 mod block_time;
+mod checks;
 mod origin;
 mod request;
 mod spec;
@@ -52,7 +53,10 @@ impl Command {
 
     fn identify_closely(found: Option<&'static Spec>, name: &str, encoded: &[u8]) -> Result<Self> {
         match found {
-            Some(spec) => Ok(Self::with_arguments(spec, Words::new(encoded))),
+            Some(spec) => {
+                spec.check.map_or(Ok(()), |check| check(Words::new(encoded)))?;
+                Ok(Self::with_arguments(spec, Words::new(encoded)))
+            }
             // A server compares names as C strings, so it may see a known name in an odd one.
             None if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 Err(Error::misuse(

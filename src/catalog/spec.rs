@@ -22,6 +22,8 @@ pub(crate) struct Spec {
     pub stops_script: bool,
     /// It gives or takes a cursor, which only means something to the server that made it.
     pub has_cursor: bool,
+    /// Refuses arguments that would make the server send a broken reply.
+    pub check: Option<fn(Words<'_>) -> Result<()>>,
     pub keys: Keys,
     pub spread: Spread,
     #[cfg_attr(not(feature = "cache"), allow(dead_code))]
@@ -72,7 +74,7 @@ impl Spec {
     /// Whether the row says everything, whatever the arguments are.
     #[inline]
     pub(super) fn is_simple(&self) -> bool {
-        !self.has_subcommands && self.block_time == BlockTime::None
+        !self.has_subcommands && self.block_time == BlockTime::None && self.check.is_none()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::checks;
 use super::spec::{BlockTime, Caching, Effect, Keys, Merge, Spec, Spread};
 
 /// A third party's command, or one newer than this table.
@@ -17,6 +18,7 @@ const WRITE: Spec = Spec {
     is_script: false,
     stops_script: false,
     has_cursor: false,
+    check: None,
     keys: Keys::None,
     spread: Spread::No,
     caching: Caching::No,
@@ -151,9 +153,10 @@ const ROWS: &[(Spec, &str)] = &[
          JSON.NUMINCRBY, JSON.NUMMULTBY, JSON.NUMPOWBY, JSON.ARRAPPEND, JSON.ARRINSERT, JSON.ARRPOP, \
          JSON.ARRTRIM, BF.RESERVE, BF.ADD, BF.MADD, BF.INSERT, BF.LOADCHUNK, \
          CF.RESERVE, CF.ADD, CF.ADDNX, CF.INSERT, CF.INSERTNX, CF.DEL, CF.COMPACT, CF.LOADCHUNK, \
-         CMS.INITBYDIM, CMS.INITBYPROB, CMS.INCRBY, TOPK.RESERVE, TOPK.ADD, TOPK.INCRBY, TOPK.COUNT, \
+         CMS.INITBYDIM, CMS.INITBYPROB, CMS.INCRBY, TOPK.RESERVE, TOPK.ADD, TOPK.COUNT, \
          TDIGEST.CREATE, TDIGEST.ADD, TDIGEST.RESET, \
          TS.CREATE, TS.ALTER, TS.ADD, TS.INCRBY, TS.DECRBY, TS.DEL, FT.SUGADD, FT.SUGDEL"),
+    (Spec { check: Some(checks::top_k_amounts), ..WRITE.keys(ONE) }, "TOPK.INCRBY"),
     (WRITE.keys(TWO), "TS.CREATERULE, TS.DELETERULE"),
     (WRITE.keys(Keys::DestinationAndCounted), "CMS.MERGE, TDIGEST.MERGE"),
     (WRITE.keys(TRIPLES).spread(Spread::BySlot(Merge::First)), "JSON.MSET"),

@@ -166,3 +166,21 @@ fn t_digests() {
         }
     });
 }
+
+#[test]
+fn an_amount_that_would_cut_the_reply_of_a_top_k_list_short_is_not_sent() {
+    both_having("TOPK.ADD", |redis| {
+        let c = &mut Mux::new(redis.options()).unwrap().get().unwrap();
+        c.topk_reserve("top", 2).unwrap();
+        for amount in ["100001", "-1", "1.0", "+1", "01", ""] {
+            says(
+                &fails(c.topk_incrby::<S>("top", ("a", amount, "b", 1)), ErrorKind::Misuse),
+                "100000",
+            );
+            fails(c.call::<Value>("topk.incrby", ("top", "a", amount, "b", 1)), ErrorKind::Misuse);
+            fails(c.topk_incrby::<S>("top", ("b", 0, "a", amount)), ErrorKind::Server);
+        }
+        c.topk_incrby::<S>("top", ("a", 100_000, "b", 1)).unwrap();
+        check! { c.topk_list::<S>("top") => [("a", 100000), ("b", 1)]; }
+    });
+}
