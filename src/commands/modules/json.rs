@@ -1,6 +1,7 @@
 //! JSON documents.
 
-use crate::codec::{Arg, Args, FromReply, Reply, Value};
+use crate::client::Read;
+use crate::codec::{Arg, ArgList, Args, ArgsWriter, FromReply, Reply, Value};
 use crate::commands::decode::{NOTHING, OK};
 use crate::commands::define::commands;
 use crate::commands::encode::{Groups, Required};
@@ -27,7 +28,9 @@ commands! {
     pub trait JsonCommands {
         /// JSON text, unless the key is missing. For `()` it is the document, for one path an array
         /// of its matches, and for several an object with such an array for each.
-        fn json_get<T>(key: impl Arg, paths: impl Args) -> Option<T> { "JSON.GET", (key, paths) }
+        fn json_get<T>(key: impl Arg, paths: impl Args) -> Option<T> {
+            "JSON.GET", (key, Paths(paths))
+        }
         /// Like `json_get` with one path, for each key.
         fn json_mget<T>(keys: impl Args, path: impl Arg) -> Vec<Option<T>> {
             "JSON.MGET", (Required(keys), path), if_empty = NOTHING
@@ -82,7 +85,7 @@ commands! {
         }
         /// The names of objects' members.
         fn json_objkeys(key: impl Arg, path: impl Arg) -> Vec<Option<Vec<String>>> {
-            "JSON.OBJKEYS", (key, path), read = matches
+            "JSON.OBJKEYS", (key, &path), pick_read = member_names(&path)
         }
         /// How many members objects have.
         fn json_objlen(key: impl Arg, path: impl Arg) -> Vec<Option<u64>> {
@@ -138,6 +141,37 @@ fn matches<T: FromReply>(reply: Reply<'_>) -> Result<Vec<T>> {
     match reply.len() {
         Some(_) => reply.to(),
         None => Ok(Vec::from_iter(reply.to::<Option<T>>()?)),
+    }
+}
+
+/// An empty array is no match for a JSONPath, and an empty object for a path in the old style.
+fn member_names(path: &impl Arg) -> Read<Vec<Option<Vec<String>>>> {
+    let path = ArgList::from_iter([path]);
+    if path.words().is_ok_and(|mut words| words.any(|path| path.starts_with(b"$"))) {
+        |reply| reply.read(matches)
+    } else {
+        |reply| Ok(Vec::from_iter(reply.to::<Option<_>>()?.map(Some)))
+    }
+}
+
+/// The paths of `JSON.GET`. A path in the old style can be a bare name, and the server takes some of
+/// those for options. In capitals, that is what they are meant as.
+struct Paths<A>(A);
+
+impl<A: Args> Args for Paths<A> {
+    fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+        let paths = ArgList::from_iter([self.0.as_args()]);
+        for path in paths.words()? {
+            let is_misread = |option: &&str| {
+                option.as_bytes().eq_ignore_ascii_case(path) && option.as_bytes() != path
+            };
+            if ["INDENT", "NEWLINE", "SPACE", "NOESCAPE", "FORMAT"].iter().any(is_misread) {
+                let path = path.escape_ascii();
+                let why = format!("the server would take `{path}` for an option: write `$.{path}`");
+                return Err(Error::misuse(why));
+            }
+        }
+        out.args(&paths)
     }
 }
 

@@ -86,3 +86,21 @@ fn a_missing_document() {
         lengths.into_iter().for_each(|slot| drop(refused(replies.get(slot), "ERR")));
     });
 }
+
+#[test]
+fn a_path_in_the_old_style_has_one_match() {
+    both_having("JSON.SET", |redis| {
+        let c = &mut redis.conn();
+        c.json_set("j", "$", r#"{"space": {}, "n": 1}"#).unwrap();
+        check! {
+            c.json_objkeys("j", ".") => [Some(["space", "n"])];
+            c.json_objkeys("j", "$") => [Some(["space", "n"])];
+            c.json_objkeys("j", "space") => [Some([])];
+            c.json_objkeys("j", "$.space") => [Some([])];
+            c.json_objkeys("j", ".none") => [];
+            c.json_objkeys("j", "$.none") => [];
+            c.json_get::<S>("j", ["space", "n"]) => Misuse;
+            c.json_get::<S>("j", ["SPACE", " ", "n"]) => Some("1");
+        }
+    });
+}
