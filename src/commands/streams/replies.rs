@@ -152,7 +152,8 @@ impl FromReply for PendingEntry {
     }
 }
 
-/// Information about a stream.
+/// Information about a stream. Here and in the reports on groups and consumers, what a server leaves
+/// out is zero or `None`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StreamInfo {
@@ -176,8 +177,8 @@ impl FromReply for StreamInfo {
         let id_of = |name| record.get::<Option<StreamEntry<()>>>(name).map(|entry| Some(entry?.id));
         Ok(Self {
             length: record.get("length")?,
-            groups: record.get("groups")?,
-            last_generated_id: record.get("last-generated-id")?,
+            groups: record.get_or_default("groups")?,
+            last_generated_id: record.get_or_default("last-generated-id")?,
             first_id: id_of("first-entry")?,
             last_id: id_of("last-entry")?,
             entries_added: record.get("entries-added")?,
@@ -206,9 +207,9 @@ impl FromReply for GroupInfo {
         let record = Record::new(reply)?;
         Ok(Self {
             name: record.get("name")?,
-            consumers: record.get("consumers")?,
-            pending: record.get("pending")?,
-            last_delivered_id: record.get("last-delivered-id")?,
+            consumers: record.get_or_default("consumers")?,
+            pending: record.get_or_default("pending")?,
+            last_delivered_id: record.get_or_default("last-delivered-id")?,
             lag: record.get::<Option<i64>>("lag")?.and_then(|lag| lag.try_into().ok()),
         })
     }
@@ -231,8 +232,8 @@ impl FromReply for ConsumerInfo {
         let record = Record::new(reply)?;
         Ok(Self {
             name: record.get("name")?,
-            pending: record.get("pending")?,
-            idle: Duration::from_millis(record.get("idle")?),
+            pending: record.get_or_default("pending")?,
+            idle: Duration::from_millis(record.get_or_default("idle")?),
         })
     }
 }

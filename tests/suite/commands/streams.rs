@@ -126,3 +126,18 @@ fn groups() {
         }
     });
 }
+
+#[test]
+fn what_a_server_leaves_out_of_a_report_has_its_default() {
+    use redial::commands::{ConsumerInfo, GroupInfo, IndexInfo, SeriesInfo, StreamInfo};
+
+    let only = |name: &str| Value::from_iter([name, "7"]);
+    check! {
+        only("length").to::<StreamInfo>().map(|info| (info.length, info.groups)) => (7, 0);
+        only("name").to::<GroupInfo>().map(|info| (info.pending, info.lag)) => (0, None);
+        only("name").to::<ConsumerInfo>().map(|info| info.idle) => 0ns;
+        only("index_name").to::<IndexInfo>().map(|info| (info.is_indexing, info.failures)) => (false, 0);
+        Value::from_iter(["totalSamples", "0"]).to::<SeriesInfo>().map(|info| info.bytes) => 0;
+        only("other").to::<StreamInfo>() => Nil;
+    }
+}

@@ -131,7 +131,8 @@ pub(super) fn any_rows<T: FromReply>(reply: Reply<'_>) -> Result<Vec<T>> {
     })
 }
 
-/// Information about a search index. Needs the `modules` feature.
+/// Information about a search index. What a server leaves out is zero or `false`. Needs the `modules`
+/// feature.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IndexInfo {
@@ -166,13 +167,13 @@ impl FromReply for IndexInfo {
         Ok(Self {
             name: record.get("index_name")?,
             fields: record
-                .get::<Vec<_>>("attributes")?
+                .get_or_default::<Vec<_>>("attributes")?
                 .into_iter()
                 .map(|FieldName(name)| name)
                 .collect(),
-            documents: record.get("num_docs")?,
-            is_indexing: record.get::<u64>("indexing")? > 0,
-            failures: record.get("hash_indexing_failures")?,
+            documents: record.get_or_default("num_docs")?,
+            is_indexing: record.get_or_default::<u64>("indexing")? > 0,
+            failures: record.get_or_default("hash_indexing_failures")?,
         })
     }
 }

@@ -98,6 +98,7 @@ pub struct SeriesInfo {
 }
 
 /// Another client can store labels that are not UTF-8, which must not fail a query of many series.
+#[derive(Default)]
 struct Labels(BTreeMap<String, String>);
 
 impl FromReply for Labels {
@@ -128,11 +129,11 @@ impl FromReply for SeriesInfo {
             } else {
                 None
             },
-            retention: Some(Duration::from_millis(record.get("retentionTime")?))
+            retention: Some(Duration::from_millis(record.get_or_default("retentionTime")?))
                 .filter(|time| !time.is_zero()),
-            labels: record.get::<Labels>("labels")?.0,
+            labels: record.get_or_default::<Labels>("labels")?.0,
             source: record.get("sourceKey")?,
-            bytes: record.get("memoryUsage")?,
+            bytes: record.get_or_default("memoryUsage")?,
         })
     }
 }
