@@ -56,7 +56,7 @@ pub(super) struct Required<A>(pub A);
 impl<A: Args> Args for Required<A> {
     #[inline]
     fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
-        write_groups(&self.0, 1, out)
+        write_groups(&self.0, 1, false, out)
     }
 }
 
@@ -65,7 +65,7 @@ pub(super) struct Groups<const N: usize, A>(pub A);
 
 impl<const N: usize, A: Args> Args for Groups<N, A> {
     fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
-        write_groups(&self.0, N, out)
+        write_groups(&self.0, N, false, out)
     }
 }
 
@@ -73,10 +73,26 @@ pub(super) fn pairs<A>(args: A) -> Groups<2, A> {
     Groups(args)
 }
 
+/// Like [`Groups`], where each group ends in JSON text, so that a `bool` there is spelled out.
+#[cfg(feature = "modules")]
+pub(super) struct JsonGroups<const N: usize, A>(pub A);
+
+#[cfg(feature = "modules")]
+impl<const N: usize, A: Args> Args for JsonGroups<N, A> {
+    fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+        write_groups(&self.0, N, true, out)
+    }
+}
+
 #[inline]
-fn write_groups(args: &impl Args, width: usize, out: &mut ArgsWriter<'_>) -> Result<()> {
+fn write_groups(
+    args: &impl Args,
+    width: usize,
+    ends_in_json: bool,
+    out: &mut ArgsWriter<'_>,
+) -> Result<()> {
     let before = out.count();
-    out.args(args)?;
+    out.groups(args, width, ends_in_json)?;
     match out.count() - before {
         0 => Err(Error::empty_list()),
         count if count % width != 0 => {

@@ -22,7 +22,7 @@ macro_rules! arg {
 
 arg!(|text, out| out.bytes(text.as_bytes()), [] str, [] String);
 arg!(|bytes, out| out.bytes(bytes), [] [u8], [] Vec<u8>, [const N: usize] [u8; N]);
-arg!(|flag, out| out.bytes(if *flag { b"1" } else { b"0" }), [] bool);
+arg!(|flag, out| out.flag(*flag), [] bool);
 arg!(|number, out| out.display(number), [] f32, [] f64);
 arg!(|text, out| out.display(text), [] fmt::Arguments<'_>);
 arg!(
@@ -48,13 +48,18 @@ impl<T: Arg + ?Sized> Args for T {
 
 /// A blanket impl for `&T` would overlap the one for `Arg`, so each reference is listed.
 macro_rules! args {
-    (|$value:ident, $out:ident| $write:expr, $([$($generics:tt)*] $type:ty),+) => {$(
+    (|$value:ident, $out:ident| $write:expr, $([$($generics:tt)*] $type:ty $(=> $len:expr)?),+) => {$(
         impl<$($generics)*> Args for $type {
             #[inline]
             fn write_args(&self, $out: &mut ArgsWriter<'_>) -> Result<()> {
                 let $value = self;
                 $write
             }
+
+            $(#[inline]
+            fn tuple_len(&self) -> usize {
+                $len
+            })?
         }
     )+};
 }
@@ -65,18 +70,32 @@ args!(
     [] &ArgList, [] &mut ArgList, [] &(dyn Args + '_), [] Box<dyn Args + '_>
 );
 args!(
-    |items, out| items.iter().try_for_each(|item| item.write_args(out)),
+    |items, out| items.iter().try_for_each(|item| out.item(item)),
     [T: Args] [T], [T: Args] &[T],
     [T: Args, const N: usize] [T; N], [T: Args, const N: usize] &[T; N],
     [T: Args] Vec<T>, [T: Args] &Vec<T>,
     [T: Args] VecDeque<T>, [T: Args] &VecDeque<T>,
-    [T: Args] BTreeSet<T>, [T: Args] &BTreeSet<T>,
+    [T: Args] BTreeSet<T>, [T: Args] &BTreeSet<T>
+);
+args!(
+    |set, out| out.unordered(set.iter(), |out, item| out.item(item)),
     [T: Args, S] HashSet<T, S>, [T: Args, S] &HashSet<T, S>
 );
 args!(
-    |map, out| map.iter().try_for_each(|(key, value)| out.args(key).and_then(|()| out.args(value))),
-    [K: Args, V: Args] BTreeMap<K, V>, [K: Args, V: Args] &BTreeMap<K, V>,
+    |map, out| map.iter().try_for_each(|(key, value)| out.item(&Entry(key, value))),
+    [K: Args, V: Args] BTreeMap<K, V>, [K: Args, V: Args] &BTreeMap<K, V>
+);
+args!(
+    |map, out| out.unordered(map.iter(), |out, (key, value)| out.item(&Entry(key, value))),
     [K: Args, V: Args, S] HashMap<K, V, S>, [K: Args, V: Args, S] &HashMap<K, V, S>
+);
+
+/// A key and its value. A tuple of references won't do, as not every reference is `Args`.
+struct Entry<'a, K, V>(&'a K, &'a V);
+
+args!(
+    |entry, out| out.args(entry.0).and_then(|()| out.args(entry.1)),
+    [K: Args, V: Args] Entry<'_, K, V> => 2
 );
 
 macro_rules! tuples {
@@ -90,8 +109,8 @@ macro_rules! tuples {
                 $($rest.write_args(out)?;)*
                 Ok(())
             },
-            [$first: Args, $($rest: Args),*] ($first, $($rest,)*),
-            [$first: Args, $($rest: Args),*] &($first, $($rest,)*)
+            [$first: Args, $($rest: Args),*] ($first, $($rest,)*) => [$(stringify!($rest),)* ""].len(),
+            [$first: Args, $($rest: Args),*] &($first, $($rest,)*) => [$(stringify!($rest),)* ""].len()
         );
         tuples!($($rest)*);
     };

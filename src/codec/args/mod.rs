@@ -9,6 +9,8 @@ mod writer;
 pub use list::ArgList;
 pub(crate) use time::millis;
 pub(crate) use words::Words;
+#[cfg(feature = "mock")]
+pub(crate) use writer::Mark;
 pub use writer::{ArgWriter, ArgsWriter};
 pub(crate) use writer::{Large, write_command, write_command_streaming};
 
@@ -24,7 +26,7 @@ use crate::error::Result;
 /// | `[u8]`, `Vec<u8>`, `[u8; N]` | those bytes |
 /// | integers other than `u8` | decimal digits, after `-` if negative |
 /// | `f32`, `f64` | the fewest decimal digits that read back the same, without an exponent: `1`, `0.1`, `-0`, `inf`, `-inf`, `NaN` |
-/// | `bool` | `1` or `0` |
+/// | `bool` | `1` or `0`, but `true` or `false` as the value of a `json_*` method |
 /// | `&T`, `&mut T`, `Box<T>`, `Arc<T>`, `Cow<T>` | as `T` |
 ///
 /// `u8` is left out so that a `Vec<u8>` is one argument and not a list of numbers.
@@ -104,5 +106,12 @@ pub trait Args {
         Self: Sized,
     {
         self as &dyn Args
+    }
+
+    /// How many parts it has, if it is a tuple.
+    #[doc(hidden)]
+    #[inline]
+    fn tuple_len(&self) -> usize {
+        0
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::Write;
+use std::mem;
 
 use super::{Arg, Args};
 use crate::error::{Error, Result};
@@ -121,6 +122,26 @@ struct Tally {
     expected: usize,
     /// While streaming: kept here too, in case an `Args` swallows it.
     failure: Option<Error>,
+    groups: Groups,
+}
+
+/// How the arguments that are being written belong together.
+#[derive(Clone, Copy, Default)]
+struct Groups {
+    /// How many arguments there are in each, or 0 outside any.
+    width: usize,
+    /// The count at which the first began.
+    start: usize,
+    /// The last argument of each is JSON text.
+    ends_in_json: bool,
+}
+
+/// Where a list begins or ends whose items have no order, or an item of it begins.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mark {
+    Open,
+    Item,
+    Close,
 }
 
 /// Takes the arguments of one command, in [`Args::write_args`].
@@ -128,13 +149,22 @@ pub struct ArgsWriter<'a> {
     buffer: &'a mut Vec<u8>,
     sink: Option<&'a mut (dyn Write + 'static)>,
     tally: Tally,
+    /// For a mock: each mark, and how many arguments come before it.
+    marks: Option<&'a mut Vec<(Mark, usize)>>,
 }
 
 impl<'a> ArgsWriter<'a> {
     #[inline]
     pub(super) fn new(buffer: &'a mut Vec<u8>, large: Large) -> Self {
-        let tally = Tally { count: 0, large, skipped: false, expected: 0, failure: None };
-        Self { buffer, sink: None, tally }
+        let groups = Groups::default();
+        let tally = Tally { count: 0, large, skipped: false, expected: 0, failure: None, groups };
+        Self { buffer, sink: None, tally, marks: None }
+    }
+
+    /// A writer that also notes which arguments have no order.
+    #[cfg(feature = "mock")]
+    pub(crate) fn marking(buffer: &'a mut Vec<u8>, marks: &'a mut Vec<(Mark, usize)>) -> Self {
+        Self { marks: Some(marks), ..Self::new(buffer, Large::Copy) }
     }
 
     /// Adds one argument.
@@ -161,6 +191,58 @@ impl<'a> ArgsWriter<'a> {
     /// How many arguments have been added.
     pub(crate) fn count(&self) -> usize {
         self.tally.count
+    }
+
+    /// Adds `args`, which the command takes in groups of `width`.
+    #[inline]
+    pub(crate) fn groups(
+        &mut self,
+        args: &(impl Args + ?Sized),
+        width: usize,
+        ends_in_json: bool,
+    ) -> Result<()> {
+        let groups = Groups { width, start: self.tally.count, ends_in_json };
+        let outer = mem::replace(&mut self.tally.groups, groups);
+        let written = args.write_args(self);
+        self.tally.groups = outer;
+        written
+    }
+
+    /// Adds an item of a list or an entry of a map.
+    #[inline]
+    pub(super) fn item(&mut self, item: &impl Args) -> Result<()> {
+        let before = self.tally.count;
+        item.write_args(self)?;
+        // A tuple that stands for one group and writes a part of another would shift all the rest,
+        // and two such tuples would make the total come out right.
+        let (width, count) = (item.tuple_len(), self.tally.count - before);
+        if width > 1 && width == self.tally.groups.width && count % width != 0 {
+            return Err(Error::misuse(format!(
+                "expected groups of {width} arguments, and one has {count}: a list can't be a value"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Like [`item`](Self::item), for all those of a hash map or set.
+    pub(super) fn unordered<T>(
+        &mut self,
+        items: impl Iterator<Item = T>,
+        write: impl Fn(&mut Self, T) -> Result<()>,
+    ) -> Result<()> {
+        self.mark(Mark::Open);
+        for item in items {
+            self.mark(Mark::Item);
+            write(self, item)?;
+        }
+        self.mark(Mark::Close);
+        Ok(())
+    }
+
+    fn mark(&mut self, mark: Mark) {
+        if let Some(marks) = &mut self.marks {
+            marks.push((mark, self.tally.count));
+        }
     }
 
     /// Adds `args` after the number of groups of `width` in them, as `numkeys` wants.
@@ -200,7 +282,20 @@ impl ArgWriter<'_> {
     /// Makes the `Display` form of `value` the argument.
     pub fn display(self, value: impl Display) -> Result<()> {
         self.build(|buffer| {
-            fmt::write(&mut Text(buffer), format_args!("{value}")).map_err(Error::conversion)
+            fmt::write(&mut TextBuffer(buffer), format_args!("{value}")).map_err(Error::conversion)
+        })
+    }
+
+    /// Makes `flag` the argument, as a number unless the command wants JSON here.
+    #[inline]
+    pub(super) fn flag(self, flag: bool) -> Result<()> {
+        let Groups { width, start, ends_in_json } = self.tally.groups;
+        let is_json = ends_in_json && (self.tally.count + 1 - start).is_multiple_of(width);
+        self.bytes(match (flag, is_json) {
+            (false, false) => b"0",
+            (true, false) => b"1",
+            (false, true) => b"false",
+            (true, true) => b"true",
         })
     }
 
@@ -248,9 +343,9 @@ impl ArgWriter<'_> {
 }
 
 /// Lets a failing `Display` be an error, where `io::Write::write_fmt` would panic.
-struct Text<'a>(&'a mut Vec<u8>);
+struct TextBuffer<'a>(&'a mut Vec<u8>);
 
-impl fmt::Write for Text<'_> {
+impl fmt::Write for TextBuffer<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.extend_from_slice(text.as_bytes());
         Ok(())

@@ -4,16 +4,16 @@ use crate::client::Read;
 use crate::codec::{Arg, ArgList, Args, ArgsWriter, FromReply, Reply, Value};
 use crate::commands::decode::{NOTHING, OK};
 use crate::commands::define::commands;
-use crate::commands::encode::{Groups, Required};
+use crate::commands::encode::{JsonGroups, Required};
 use crate::error::{Error, ErrorKind, Result};
 
 commands! {
     /// Commands on JSON documents. Needs the `modules` feature.
     ///
-    /// Values are JSON text, so wrap yours in `Json`. A path is a JSONPath, which starts with `$`
-    /// and can match several places. So most results are a list with one element for each match. An
-    /// element is `None` if that match has the wrong type. A missing key is an error, unless the
-    /// method says otherwise.
+    /// Values are JSON text. A number or a `bool` is that already, so wrap anything else in `Json`.
+    /// A path is a JSONPath, which starts with `$` and can match several places. So most results
+    /// are a list with one element for each match. An element is `None` if that match has the wrong
+    /// type. A missing key is an error, unless the method says otherwise.
     ///
     /// ```
     /// # use redial::prelude::*;
@@ -43,24 +43,24 @@ commands! {
         /// Sets each match, or adds a member to an object. A new document needs the path `$`. If
         /// there is no such place, the error is [`Nil`](crate::ErrorKind::Nil).
         fn json_set(key: impl Arg, path: impl Arg, value: impl Arg) -> () {
-            "JSON.SET", (key, path, value), read = found_place
+            "JSON.SET", (key, path, json(value)), read = found_place
         }
         /// Like `json_set` if the path matches nothing yet (`NX`). Returns whether it set anything.
         fn json_set_if_absent(key: impl Arg, path: impl Arg, value: impl Arg) -> bool {
-            "JSON.SET", (key, path, value, "NX"), read = |reply| Ok(!reply.is_nil())
+            "JSON.SET", (key, path, json(value), "NX"), read = |reply| Ok(!reply.is_nil())
         }
         /// Like `json_set` if the path matches (`XX`). Returns whether it set anything.
         fn json_set_if_exists(key: impl Arg, path: impl Arg, value: impl Arg) -> bool {
-            "JSON.SET", (key, path, value, "XX"), read = |reply| Ok(!reply.is_nil())
+            "JSON.SET", (key, path, json(value), "XX"), read = |reply| Ok(!reply.is_nil())
         }
         /// Sets `(key, path, value)` triples. The server skips a path that has no place in its
         /// document, without an error.
         fn json_mset(entries: impl Args) -> () {
-            "JSON.MSET", Groups::<3, _>(entries), if_empty = *OK
+            "JSON.MSET", JsonGroups::<3, _>(entries), if_empty = *OK
         }
         /// Merges `patch` into each match, as RFC 7396 says: `null` deletes a member.
         fn json_merge(key: impl Arg, path: impl Arg, patch: impl Arg) -> () {
-            "JSON.MERGE", (key, path, patch), read = found_place
+            "JSON.MERGE", (key, path, json(patch)), read = found_place
         }
         /// Deletes the matches, and returns how many there were. A missing key has none.
         fn json_del(key: impl Arg, path: impl Arg) -> u64 { "JSON.DEL", (key, path) }
@@ -72,12 +72,12 @@ commands! {
         }
         /// Adds `amount` to numbers, and returns the sums.
         fn json_numincrby<T>(key: impl Arg, path: impl Arg, amount: impl Arg) -> Vec<Option<T>> {
-            "JSON.NUMINCRBY", (key, path, amount), read = sums
+            "JSON.NUMINCRBY", (key, path, json(amount)), read = sums
         }
 
         /// Adds a JSON string to the end of strings, and returns their lengths.
         fn json_strappend(key: impl Arg, path: impl Arg, value: impl Arg) -> Vec<Option<u64>> {
-            "JSON.STRAPPEND", (key, path, value), read = matches
+            "JSON.STRAPPEND", (key, path, json(value)), read = matches
         }
         /// The lengths of strings.
         fn json_strlen(key: impl Arg, path: impl Arg) -> Vec<Option<u64>> {
@@ -94,7 +94,7 @@ commands! {
 
         /// Adds values to the end of arrays, and returns their lengths.
         fn json_arrappend(key: impl Arg, path: impl Arg, values: impl Args) -> Vec<Option<u64>> {
-            "JSON.ARRAPPEND", (key, path, Required(values)), read = matches
+            "JSON.ARRAPPEND", (key, path, json(values)), read = matches
         }
         /// Puts values before `index` in arrays, and returns their lengths. A negative index counts
         /// from the end.
@@ -104,11 +104,11 @@ commands! {
             index: i64,
             values: impl Args,
         ) -> Vec<Option<u64>> {
-            "JSON.ARRINSERT", (key, path, index, Required(values)), read = matches
+            "JSON.ARRINSERT", (key, path, index, json(values)), read = matches
         }
         /// The index of the first `value` in arrays. It is `None` too where there is none.
         fn json_arrindex(key: impl Arg, path: impl Arg, value: impl Arg) -> Vec<Option<u64>> {
-            "JSON.ARRINDEX", (key, path, value), read = indexes
+            "JSON.ARRINDEX", (key, path, json(value)), read = indexes
         }
         /// The lengths of arrays.
         fn json_arrlen(key: impl Arg, path: impl Arg) -> Vec<Option<u64>> {
@@ -124,6 +124,11 @@ commands! {
             "JSON.ARRTRIM", (key, path, start, stop), read = matches
         }
     }
+}
+
+/// One value or more.
+fn json<A>(values: A) -> JsonGroups<1, A> {
+    JsonGroups(values)
 }
 
 fn found_place(reply: Reply<'_>) -> Result<()> {

@@ -176,3 +176,28 @@ fn sets() {
         }
     });
 }
+
+#[test]
+fn a_pair_that_would_shift_the_others_is_refused() {
+    both(|redis| {
+        let c = &mut redis.conn();
+        let ragged = [("a", vec![]), ("b", vec!["1"]), ("c", vec![])];
+        let no_member = [(1, 1, vec![]), (2, 2, vec!["3", "3"])];
+        check! {
+            c.hset("h", &ragged) => Misuse;
+            c.hset("h", BTreeMap::from(ragged.clone())) => Misuse;
+            c.hset("h", std::collections::HashMap::from(ragged.clone())) => Misuse;
+            c.mset(Vec::from_iter(&ragged)) => Misuse;
+            c.xadd("s", ("first", 1, &ragged)) => Misuse;
+            c.zadd("z", [(1, vec!["a", "2"]), (3, vec![])]) => Misuse;
+            c.geoadd("g", no_member) => Misuse;
+            c.dbsize() => 0;
+
+            c.hset("h", [("a", vec!["1", "b", "2"])]) => 2;
+            c.hset("h", (("c", ()), ("3", ()))) => 1;
+            c.hset("h", [vec!["d"], vec!["4"]]) => 1;
+            c.rpush("l", &ragged) => 4;
+            c.call::<u64>("HSET", ("by hand", &ragged)) => 2;
+        }
+    });
+}

@@ -104,3 +104,31 @@ fn a_path_in_the_old_style_has_one_match() {
         }
     });
 }
+
+#[test]
+fn a_bool_is_a_json_boolean_only_as_the_value_of_a_typed_method() {
+    both_having("JSON.SET", |redis| {
+        let c = &mut redis.conn();
+        let mut pipeline = Pipeline::new();
+        pipeline.json_set("j", "$.piped", true);
+        check! {
+            c.json_set("j", "$", r#"{"list": [0]}"#) => ();
+            c.json_set("j", "$.set", false) => ();
+            c.json_set_if_absent("j", "$.new", false) => true;
+            c.json_set_if_exists("j", "$.new", Box::new(&true)) => true;
+            c.json_merge("j", "$.merged", true) => ();
+            c.json_mset([(true, "$", false)]) => ();
+            c.json_get::<S>(1, ()) => Some("false");
+            c.run(&pipeline).map(drop) => ();
+            c.json_arrappend("j", "$.list", (true, 1)) => [Some(3)];
+            c.json_arrinsert("j", "$.list", 1, [false]) => [Some(4)];
+            c.json_arrindex("j", "$.list", false) => [Some(1)];
+            c.json_arrappend("j", "$.list", ArgList::from_iter([true])) => [Some(5)];
+            c.call::<()>("JSON.SET", ("j", "$.called", true)) => ();
+        }
+        assert_eq!(
+            c.json_get::<S>("j", ()).unwrap().unwrap(),
+            r#"{"list":[0,false,true,1,1],"set":false,"new":true,"merged":true,"piped":true,"called":1}"#
+        );
+    });
+}
