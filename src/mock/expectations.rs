@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
+use super::pattern::Pattern;
 use crate::codec::Value;
 use crate::error::Result;
 use crate::wait::Mutex;
@@ -14,7 +15,7 @@ const SHOWN_COMMANDS: usize = 10;
 
 pub(super) type Handler = Arc<Mutex<dyn FnMut(&[Vec<u8>]) -> Value + Send>>;
 
-#[derive(Debug, PartialEq)]
+/// A command that has come.
 pub(super) struct Command {
     /// In capitals.
     pub name: String,
@@ -29,15 +30,48 @@ impl Command {
 
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}", self.name)?;
-        for arg in &self.args {
-            write!(f, " \"{}\"", arg[..arg.len().min(SHOWN_BYTES)].escape_ascii())?;
-            if arg.len() > SHOWN_BYTES {
-                write!(f, "… ({} bytes)", arg.len())?;
-            }
-        }
-        f.write_str("`")
+        show(f, &self.name, &self.args)
     }
+}
+
+/// A command that is to come.
+#[derive(Debug)]
+pub(super) struct Expected {
+    /// In capitals.
+    name: String,
+    /// `None` is any.
+    args: Option<Pattern>,
+}
+
+impl Expected {
+    pub fn new(name: &str, args: Option<Pattern>) -> Self {
+        Self { name: name.to_ascii_uppercase(), args }
+    }
+
+    fn is_met_by(&self, command: &Command) -> bool {
+        self.name == command.name
+            && self.args.as_ref().is_none_or(|args| args.matches(&command.args))
+    }
+}
+
+impl fmt::Display for Expected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.args {
+            Some(args) => show(f, &self.name, &args.words),
+            None => write!(f, "`{}` with any arguments", self.name),
+        }
+    }
+}
+
+fn show(f: &mut fmt::Formatter<'_>, name: &str, args: &[Vec<u8>]) -> fmt::Result {
+    write!(f, "`{name}")?;
+    for arg in args {
+        write!(f, " \"{}\"", arg[..arg.len().min(SHOWN_BYTES)].escape_ascii())?;
+        if arg.len() > SHOWN_BYTES {
+            write!(f, "… ({} bytes)", arg.len())?;
+        }
+    }
+    f.write_str("`")
 }
 
 pub(super) enum Action {
@@ -49,12 +83,12 @@ pub(super) enum Action {
 #[derive(Default)]
 pub(super) struct Expectations {
     pub handlers: HashMap<String, Handler>,
-    awaited: VecDeque<(Command, Action)>,
+    awaited: VecDeque<(Expected, Action)>,
     mistakes: Vec<String>,
 }
 
 impl Expectations {
-    pub fn add(&mut self, command: Result<Command>, action: Action) {
+    pub fn add(&mut self, command: Result<Expected>, action: Action) {
         match command {
             Ok(command) => self.awaited.push_back((command, action)),
             Err(error) => {
@@ -65,7 +99,7 @@ impl Expectations {
 
     /// What the command gets, if it is the one that is expected next.
     pub fn take(&mut self, command: &Command) -> Option<Action> {
-        self.awaited.front().filter(|(next, _)| next == command)?;
+        self.awaited.front().filter(|(next, _)| next.is_met_by(command))?;
         self.awaited.pop_front().map(|(_, action)| action)
     }
 

@@ -173,3 +173,38 @@ fn a_cache_around_the_mock_needs_only_its_reads_scripted() {
     cache.sync().and(conn.set("name", "bob")).unwrap();
     assert_eq!(conn.get("name").unwrap(), some("bob"));
 }
+
+#[test]
+fn a_hash_map_or_set_matches_in_any_order_and_a_list_in_its_own() {
+    use std::collections::{HashMap, HashSet};
+
+    fn matches(expected: impl Args, sent: impl Args) -> bool {
+        let mock = Mock::new();
+        mock.expect("CMD", expected).reply("OK");
+        let reply = redial::dial(mock.options()).unwrap().call::<()>("CMD", sent);
+        assert_eq!(reply.is_ok(), mock.verify().is_ok());
+        reply.is_ok()
+    }
+    let map = || HashMap::<_, _>::from_iter((0..5000).map(|n| (n, n % 7)));
+    let set = |count| HashSet::<_>::from_iter(0..count);
+    let nested = || HashMap::<_, _>::from_iter((0..20).map(|n| (format!("k{n}"), set(n))));
+    assert!(matches(("key", map(), "end", set(50)), ("key", map(), "end", set(50))));
+    assert!(matches(nested(), nested()));
+    assert!(matches(HashSet::from([vec![1], vec![1, 2], vec![]]), [1, 2, 1]));
+    assert!(!matches(("key", set(3), "end"), ("key", set(3), "other")));
+    assert!(!matches(("key", set(3)), (set(3), "key")));
+    assert!(!matches(set(3), [0, 1, 1]) && !matches(set(3), set(4)));
+    assert!(!matches(HashMap::from([("a", 1), ("b", 2)]), ("a", 2, "b", 1)));
+    assert!(!matches([1, 2], [2, 1]));
+}
+
+#[test]
+fn a_command_can_be_expected_with_any_arguments_and_answered_with_tuples() {
+    let mock = Mock::new();
+    mock.expect_any("xrange").reply((("1-1", ("job", 7)), ("1-2", ("job", 8))));
+    mock.expect_any("DEL").reply(1);
+    let mut conn = redial::dial(mock.options()).unwrap();
+    let entries = conn.xrange::<(String, u32)>("jobs", .., None).unwrap();
+    assert_eq!(Vec::from_iter(entries.iter().map(|entry| entry.fields.1)), [7, 8]);
+    says(&conn.incr("other").unwrap_err(), "expected `DEL` with any arguments");
+}

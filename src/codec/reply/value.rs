@@ -82,6 +82,22 @@ from! {
     bool: |flag| Self::Bool(flag);
 }
 
+macro_rules! from_tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        /// An array of its parts.
+        impl<$first: Into<Value>, $($rest: Into<Value>),*> From<($first, $($rest,)*)> for Value {
+            #[allow(non_snake_case)]
+            fn from(($first, $($rest,)*): ($first, $($rest,)*)) -> Self {
+                Self::Array(vec![$first.into(), $($rest.into()),*])
+            }
+        }
+        from_tuples!($($rest)*);
+    };
+}
+
+from_tuples!(A B C D E F G H I J K L M N O P);
+
 /// An array of them.
 impl<T: Into<Value>> FromIterator<T> for Value {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
