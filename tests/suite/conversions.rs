@@ -190,3 +190,32 @@ fn format_args_is_one_argument() {
         assert_eq!(redis.cli("GET user:true"), "a\r\nb");
     });
 }
+
+#[test]
+fn text_and_a_uuid_say_what_they_could_not_read() {
+    use redial::Text;
+
+    assert_eq!(Value::Int(-7).to::<Text<i8>>().unwrap(), Text(-7));
+    let error = fails(Value::from("10.0.0").to::<Text<std::net::IpAddr>>(), ErrorKind::Conversion);
+    says(&error, "IpAddr`: invalid IP address");
+    fails(Value::Nil.to::<Text<String>>(), ErrorKind::Nil);
+    fails(Value::from(vec![0xff]).to::<Text<String>>(), ErrorKind::Conversion);
+    says(&fails(Value::from("67e55044").to::<uuid::Uuid>(), ErrorKind::Conversion), "a UUID");
+}
+
+#[test]
+fn any_reply_but_an_error_can_be_ignored() {
+    use redial::Ignored;
+
+    both(|redis| {
+        let conn = &mut redis.conn();
+        let nothing = Script::new("redis.call('INCR', 'runs')");
+        says(&fails(nothing.call::<()>(conn, (), ()), ErrorKind::Nil), "`Ignored`");
+        assert_eq!(nothing.call::<Ignored>(conn, (), ()).unwrap(), Ignored);
+        assert_eq!(conn.get("runs").unwrap(), Some(2));
+        for script in ["return {err = 'NO'}", "return {1, {err = 'NO'}}"] {
+            fails(conn.eval::<Ignored>(script, (), ()), ErrorKind::Server);
+        }
+        conn.call::<Ignored>("MULTI", ()).and(conn.call::<Ignored>("GET", "runs")).unwrap();
+    });
+}

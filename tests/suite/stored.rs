@@ -1,4 +1,4 @@
-//! Format version 1: the bytes that `Arg`, `Fields` and `Json` have left in users' servers.
+//! The bytes that `Arg`, `Fields`, `Json` and `Vector` have left in users' servers.
 //!
 //! Each is read back, and written again byte for byte. Add cases here, and never change one.
 
@@ -216,5 +216,37 @@ fn each_kind_of_json() {
             br#"["Point",{"Circle":0.5},{"Pair":[-1,2]},{"Box":{"width":null}}]"#,
         );
         writes(conn, Json([f64::NAN, f64::INFINITY]), &[b"[null,null]"]);
+    });
+}
+
+#[test]
+fn everyday_types() {
+    use std::net::{IpAddr, SocketAddr};
+
+    use redial::Text;
+    use uuid::Uuid;
+
+    #[derive(Debug, Deserialize, Serialize)]
+    struct Order {
+        id: Uuid,
+    }
+
+    const ID: Uuid = Uuid::from_u128(0x67e5_5044_10b1_426f_9247_bb68_0e5f_e0c8);
+    both(|redis| {
+        let conn = &mut redis.conn();
+        string(conn, Text(IpAddr::from([10, 0, 0, 1])), b"10.0.0.1");
+        string(conn, Text("[::1]:80".parse::<SocketAddr>().unwrap()), b"[::1]:80");
+        string(conn, Text('é'), b"\xc3\xa9");
+        string(conn, Text(7_u8), b"7");
+        string(conn, Text(true), b"true");
+        string(conn, Box::<str>::from("é"), b"\xc3\xa9");
+        string(conn, Arc::<str>::from(""), b"");
+        string(conn, Box::<[u8]>::from(*b"\0\xff"), b"\0\xff");
+        string(conn, Arc::<[u8]>::from(*b"\0\xff"), b"\0\xff");
+        string(conn, bytes::Bytes::from_static(b"\0\xff"), b"\0\xff");
+        string(conn, ID, b"67e55044-10b1-426f-9247-bb680e5fe0c8");
+        hash(conn, Order { id: ID }, b"id|67e55044-10b1-426f-9247-bb680e5fe0c8");
+        conn.set("raw", ID.as_bytes()).unwrap();
+        assert_eq!(conn.get("raw").unwrap(), Some(ID));
     });
 }

@@ -27,6 +27,9 @@ use crate::error::Result;
 /// | integers other than `u8` | decimal digits, after `-` if negative |
 /// | `f32`, `f64` | the fewest decimal digits that read back the same, without an exponent: `1`, `0.1`, `-0`, `inf`, `-inf`, `NaN` |
 /// | `bool` | `1` or `0`, but `true` or `false` as the value of a `json_*` method |
+/// | [`Text<T>`](crate::Text) | the UTF-8 bytes that `T` displays |
+/// | `Bytes` (feature `bytes`) | its bytes |
+/// | `Uuid` (feature `uuid`) | 36 characters, in lower case with hyphens |
 /// | `&T`, `&mut T`, `Box<T>`, `Arc<T>`, `Cow<T>` | as `T` |
 ///
 /// `u8` is left out so that a `Vec<u8>` is one argument and not a list of numbers.
@@ -67,6 +70,7 @@ use crate::error::Result;
     message = "`{Self}` is not a single Redis argument",
     label = "expected a string, bytes, a number or a bool",
     note = "an `Option` or a list would shift the arguments after it: unwrap it, or store it whole with `Json(&value)` (feature `json`)",
+    note = "for a type with `Display`, such as an address or a time, write `redial::Text(&value)`: `Json` puts quotes around a string",
     note = "a `u8` must be widened, as in `u32::from(n)`; for a type of your own, implement `redial::Arg`"
 )]
 pub trait Arg {
@@ -94,6 +98,7 @@ pub trait Arg {
     label = "expected an argument, `()`, or a tuple, slice, `Vec`, set or map of them",
     note = "for optional arguments or an iterator, use `redial::ArgList`; for a reference that isn't accepted, `.as_args()`",
     note = "for a struct, derive `Serialize` and use `Fields(&value)` (feature `serde`) or `Json(&value)` (feature `json`)",
+    note = "for a type with `Display`, such as an address or a time, write `redial::Text(&value)`",
     note = "a `u8` must be widened, as in `u32::from(n)`"
 )]
 pub trait Args {

@@ -1,9 +1,11 @@
 //! The conversion trait, and the conversions to single values.
 
+use std::sync::Arc;
+
 use super::tokens::parse_float;
 use super::view::{Reply, not_utf8};
 use crate::codec::with_room;
-use crate::error::{Result, ServerError};
+use crate::error::{Error, ErrorKind, Result, ServerError};
 
 /// A type that a reply can be converted to.
 ///
@@ -13,11 +15,13 @@ use crate::error::{Result, ServerError};
 /// | Type | Made from |
 /// |---|---|
 /// | `()` | anything but nil |
+/// | [`Ignored`] | anything |
 /// | `bool` | a boolean, the integers 0 and 1, the strings `0`, `1`, `false` and `true` |
 /// | integers other than `u8` | an integer, a boolean, or a string or double that spells an integer; it must fit |
 /// | `f32`, `f64` | a double, an integer, or a string that spells a number; a finite one must fit |
-/// | `String` | a string of valid UTF-8, or a number as its digits |
-/// | `Vec<u8>` | any string, or a number as its digits |
+/// | `String`, `Box<str>`, `Arc<str>` | a string of valid UTF-8, or a number as its digits |
+/// | `Vec<u8>`, `Box<[u8]>`, `Arc<[u8]>` | any string, or a number as its digits |
+/// | [`Text<T>`](crate::Text) | a string or a number that `T` parses |
 /// | `Option<T>` | nil, as `None`, or whatever `T` is made from |
 /// | `Vec<T>`, `HashSet<T>`, `BTreeSet<T>` | an array or set, or a map as its keys and values in turn |
 /// | tuples | an array of exactly that length |
@@ -27,8 +31,9 @@ use crate::error::{Result, ServerError};
 /// | `Result<T, ServerError>` | an error reply, as `Err`, or whatever `T` is made from |
 /// | [`Fallible<T>`] | anything: it holds a `T`, or the reason that there is none |
 ///
-/// Nil converts only to `Option`, `Value` and `Fallible`. Anything else, `()` included, gets
-/// [`ErrorKind::Nil`](crate::ErrorKind::Nil), so that a lost `SET … NX` can't pass for a won lock.
+/// Nil converts only to `Option`, `Ignored`, `Value` and `Fallible`. Anything else, `()` included,
+/// gets [`ErrorKind::Nil`](crate::ErrorKind::Nil), so that a lost `SET … NX` can't pass for a won
+/// lock.
 ///
 /// An error reply, even one inside an array, is an [`ErrorKind::Server`](crate::ErrorKind::Server)
 /// for every type, except that `Value` keeps those inside an array and `Result<T, ServerError>` and
@@ -53,7 +58,8 @@ use crate::error::{Result, ServerError};
 #[diagnostic::on_unimplemented(
     message = "a Redis reply can't be converted to `{Self}`",
     label = "expected an owned type such as `String`, `i64`, `Vec<T>` or `Option<T>`",
-    note = "to ignore the reply, write `call::<()>`; to borrow from it, use `call_with`",
+    note = "to ignore the reply, ask for `redial::Ignored`, or for `()` if nil is a failure; to borrow from it, use `call_with`",
+    note = "for a type with `FromStr`, such as an address or a time, ask for `redial::Text<T>`: `Json<T>` expects quotes around a string",
     note = "for a struct that derives `Deserialize`, ask for `Fields<T>` (feature `serde`) or `Json<T>` (feature `json`)",
     note = "a `u8` must be read as a wider integer; for a type of your own, implement `redial::FromReply`"
 )]
@@ -96,10 +102,35 @@ impl FromReply for () {
 
     #[inline]
     fn from_reply(reply: Reply<'_>) -> Result<Self> {
-        if reply.is_nil() || reply.first_error().is_some() {
-            return Err(reply.mismatch("a reply"));
+        if reply.is_nil() {
+            let why =
+                "expected a reply, got nil: ask for `Ignored` or an `Option` if that can happen";
+            return Err(Error::new(ErrorKind::Nil, why));
         }
-        Ok(())
+        Ignored::from_reply(reply).map(drop)
+    }
+}
+
+/// The result of a call whose reply does not matter. Unlike `()`, it takes nil too. An error reply
+/// still fails the call.
+///
+/// ```
+/// # use redial::prelude::*;
+/// # let server = testbed::Server::start();
+/// # let mut conn = redial::dial(server.url())?;
+/// let returns_nothing = Script::new("redis.call('INCR', KEYS[1])");
+/// returns_nothing.call::<redial::Ignored>(&mut conn, "visits", ())?;
+/// # Ok::<(), redial::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ignored;
+
+impl FromReply for Ignored {
+    const ACCEPTS_QUEUED: bool = true;
+
+    #[inline]
+    fn from_reply(reply: Reply<'_>) -> Result<Self> {
+        reply.first_error().map_or(Ok(Self), |error| Err(error.into()))
     }
 }
 
@@ -176,6 +207,18 @@ impl FromReply for String {
         String::from_utf8(reply.into_bytes()?).map_err(|error| not_utf8(error.utf8_error()))
     }
 }
+
+macro_rules! pointers {
+    ($($pointer:ty: $owned:ty),*) => {$(
+        impl FromReply for $pointer {
+            fn from_reply(reply: Reply<'_>) -> Result<Self> {
+                reply.to::<$owned>().map(Self::from)
+            }
+        }
+    )*};
+}
+
+pointers!(Box<str>: String, Arc<str>: String, Box<[u8]>: Vec<u8>, Arc<[u8]>: Vec<u8>);
 
 impl<T: FromReply> FromReply for Option<T> {
     const ACCEPTS_ERROR: bool = T::ACCEPTS_ERROR;

@@ -11,7 +11,7 @@ mod tokens;
 mod value;
 mod view;
 
-pub use convert::{Fallible, FromReply};
+pub use convert::{Fallible, FromReply, Ignored};
 #[cfg(any(feature = "cache", feature = "mock"))]
 pub(crate) use encode::Shape;
 pub(crate) use frame::{Frame, Kind, RawReplies};
