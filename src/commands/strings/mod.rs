@@ -3,12 +3,13 @@
 mod options;
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 pub use options::{IncrexOptions, SetOptions, ValueIs};
 
 use super::decode::{NOTHING, OK, ONE, Record};
 use super::define::commands;
-use super::encode::{Counted, Required, pairs};
+use super::encode::{Counted, Required, pairs, positive_millis};
 use super::expiry::Expiry;
 use crate::codec::{Arg, Args, Reply};
 use crate::error::Result;
@@ -44,6 +45,10 @@ commands! {
 
         /// Sets `key`, and removes any expiry.
         fn set(key: impl Arg, value: impl Arg) -> () { "SET", (key, value) }
+        /// Like `set`, and the key expires after `time`, rounded up to a millisecond.
+        fn set_ex(key: impl Arg, value: impl Arg, time: Duration) -> () {
+            "SET", (key, value, "PX", positive_millis(time))
+        }
         /// Sets `key` with `options`, and returns whether their condition held.
         fn set_with(key: impl Arg, value: impl Arg, options: SetOptions) -> bool {
             "SET", (key, value, options.args("NX", "XX")), read = |reply| Ok(!reply.is_nil())

@@ -131,3 +131,17 @@ fn hyperloglogs() {
         }
     });
 }
+
+#[test]
+fn a_key_is_set_with_its_expiry() {
+    both(|redis| {
+        let c = &mut redis.conn();
+        check! {
+            c.set_ex("key", "value", HOUR) => ();
+            c.get::<S>("key") => Some("value");
+            c.ttl("key").map(within_the_hour) => true;
+            c.set_ex("key", "value", Duration::ZERO) => ();
+        }
+        wait_until("it has expired", || c.exists("key").unwrap() == 0);
+    });
+}
