@@ -46,7 +46,7 @@ impl Url {
             return Err(Error::config("it holds a line break or another control character"));
         }
         let (scheme, mut deployment, rest) = split_scheme(url)?;
-        let (credentials, rest) = split_credentials(scheme, rest)?;
+        let (credentials, rest) = split_credentials(scheme, &deployment, rest)?;
         if rest.contains('#') {
             return Err(Error::config(
                 "nothing may follow `#`: in a path or a password, write it as %23",
@@ -139,7 +139,11 @@ fn split_scheme(url: &str) -> Result<(Scheme, Deployment, &str)> {
 
 /// Takes the credentials off before the URL parser sees them. It would refuse the `@`, `^` or
 /// space that people leave in a password, and take what follows a `#` or `/` for something else.
-fn split_credentials(scheme: Scheme, rest: &str) -> Result<(Credentials, &str)> {
+fn split_credentials<'a>(
+    scheme: Scheme,
+    deployment: &Deployment,
+    rest: &'a str,
+) -> Result<(Credentials, &'a str)> {
     let split = match scheme {
         Scheme::Unix if rest.starts_with('/') => None,
         Scheme::Unix => rest
@@ -149,7 +153,7 @@ fn split_credentials(scheme: Scheme, rest: &str) -> Result<(Credentials, &str)> 
         Scheme::Tcp | Scheme::Tls => rest.rsplit_once('@'),
     };
     let Some((login, rest)) = split else { return Ok((Credentials::NONE, rest)) };
-    if holds_another_server(login) {
+    if holds_another_server(login) && (*deployment != Deployment::Single || stands_twice(login)) {
         return Err(Error::config(
             "it seems to name more than one server: write the login once, as in redis+cluster://user:password@a:6379,b:6379, or an @ in the password as %40",
         ));
@@ -177,6 +181,12 @@ fn holds_another_server(login: &str) -> bool {
             .and_then(|server| server.rsplit_once(':'))
             .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
     })
+}
+
+/// Whether what was taken for one login begins and ends with the same one.
+fn stands_twice(login: &str) -> bool {
+    let before_last = login.split_once('@').and_then(|(first, rest)| rest.strip_suffix(first));
+    before_last.is_some_and(|before| before.ends_with([',', ';', ' ', '/']))
 }
 
 fn servers(list: &str, deployment: &Deployment) -> Result<Vec<Address>> {

@@ -185,3 +185,18 @@ fn a_url_that_redis_can_not_take_shows_what_to_write_without_the_password() {
         assert!(!shown.contains("hunter2"), "{shown}");
     }
 }
+
+#[test]
+fn a_password_that_looks_like_a_list_of_servers_works_for_one_server() {
+    let server = Server::start();
+    let mut admin = redial::dial(server.url()).unwrap();
+    for password in ["p@ss:12,x", "p@ss:12;xp", "a@b:1 c"] {
+        admin.config_set(("requirepass", password)).unwrap();
+        for user in ["default:", ":"] {
+            let address = format!("{user}{password}@127.0.0.1:{}", server.port());
+            redial::dial(format!("redis://{address}")).unwrap().ping().unwrap();
+            let listed = redial::Redis::new(format!("redis+cluster://{address}"));
+            says(&fails(listed, ErrorKind::Config), "%40");
+        }
+    }
+}
