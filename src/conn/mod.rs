@@ -245,6 +245,11 @@ impl Conn {
         first_error.map_or(Ok(()), Err)
     }
 
+    /// Has the connection hold a clone of `count` while it waits in a blocking command.
+    pub(crate) fn count_blocking_in(&mut self, count: &Arc<()>) {
+        self.session.blocked_in_pool = Arc::downgrade(count);
+    }
+
     pub(crate) fn address(&self) -> &Address {
         &self.options.address
     }
