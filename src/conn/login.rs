@@ -73,8 +73,10 @@ impl Conn {
                 let refusal = Error::from(without_password(refusal, credentials));
                 if (logins..required).contains(&index) && refusal.is_busy() {
                     conn.unfinished_login = Some(refusal.clone().during(command.spec.name));
-                } else if index < required {
+                } else if index < logins {
                     return Err(refusal.during(command.spec.name));
+                } else if index < required {
+                    return Err(blame_option(refusal, command).during(command.spec.name));
                 } else if is_turned_away {
                     return Err(refusal);
                 }
@@ -148,6 +150,15 @@ fn add_settings(batch: &mut Batch, options: &Options) -> Result<()> {
         batch.push("CLIENT", &("SETNAME", name))?;
     }
     Ok(())
+}
+
+/// Names the option that `setting` was sent for, unless the server would have refused anything.
+fn blame_option(refusal: Error, setting: &Command) -> Error {
+    match setting.spec.name {
+        _ if refusal.has_transient_cause() || refusal.code() == Some("NOAUTH") => refusal,
+        "SELECT" => refusal.within("the server refuses the option `db`"),
+        _ => refusal.within("the server refuses the option `client_name`"),
+    }
 }
 
 /// A proxy may quote the password back. Outside quotes, a short one would match ordinary words.

@@ -172,3 +172,15 @@ fn every_source_gets_through_a_proxy_that_hangs_up_on_setinfo() {
     let sentinel = Sentinel::builder([options(&sentinel)], testbed::Sentinels::SERVICE);
     works(sentinel.server_options(options(&server)).build().unwrap().primary_mux().unwrap());
 }
+
+#[test]
+fn a_setting_that_the_server_refuses_is_named() {
+    let server = Server::with("rename-command CLIENT \"\"\n");
+    let options = || Options::tcp("127.0.0.1", server.port());
+    redial::dial(options()).unwrap();
+    says(
+        &fails(redial::dial(options().client_name("billing")), ErrorKind::Server),
+        "`client_name`",
+    );
+    says(&fails(redial::dial(options().db(99)), ErrorKind::Server), "`db`");
+}
