@@ -1,7 +1,5 @@
 //! Byte streams to a server: sockets, TLS, and whatever a user supplies.
 
-#[cfg(feature = "tls")]
-mod pem;
 #[cfg(any(windows, polled_sockets))]
 mod polled;
 mod resolver;
@@ -9,8 +7,6 @@ mod socket;
 mod timed;
 #[cfg(feature = "tls")]
 mod tls;
-#[cfg(feature = "tls")]
-mod tls_stream;
 
 use std::io::{self, Read, Write};
 use std::time::Duration;

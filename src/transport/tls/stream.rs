@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use native_tls::{HandshakeError, TlsConnector};
 
-use super::{TimedTransport, Transport};
 use crate::error::{Error, ErrorKind, Result};
+use crate::transport::{TimedTransport, Transport};
 use crate::wait::{Mutex, Wait, lock};
 
 /// How much is encrypted, or read from the socket, at a time.

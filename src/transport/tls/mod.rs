@@ -1,13 +1,16 @@
 //! TLS settings.
 
+mod pem;
+mod stream;
+
 use std::fmt;
 use std::panic::catch_unwind;
 use std::sync::Arc;
 
 use native_tls::{Identity, TlsConnector};
+use stream::TlsStream;
 
-use super::tls_stream::TlsStream;
-use super::{Transport, pem};
+use super::Transport;
 use crate::address::Address;
 use crate::error::{Error, Result};
 use crate::wait::{OnceLock, Wait};
