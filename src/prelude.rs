@@ -4,7 +4,7 @@
 pub use crate::Fields;
 #[cfg(feature = "json")]
 pub use crate::Json;
-#[cfg(feature = "tls")]
+#[cfg(any(feature = "tls", feature = "rustls"))]
 pub use crate::Tls;
 pub use crate::commands::{
     ArrayCommands, BitmapCommands, GeoCommands, HashCommands, HyperLogLogCommands, KeyCommands,

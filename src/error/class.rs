@@ -9,7 +9,7 @@ pub(super) enum Class {
     /// The way to the server failed.
     Connection,
     /// The way to the server failed, as one side does not accept the other's TLS settings.
-    #[cfg_attr(not(feature = "tls"), allow(dead_code))]
+    #[cfg_attr(not(any(feature = "tls", feature = "rustls")), allow(dead_code))]
     Mismatch,
     /// The pool had no connection to spare, or the process no thread.
     Shortage,
@@ -151,7 +151,7 @@ impl Error {
     }
 
     /// Like [`lasting`](Self::lasting), for an error that is still a connection failure.
-    #[cfg(feature = "tls")]
+    #[cfg(any(feature = "tls", feature = "rustls"))]
     pub(crate) fn mismatch(self) -> Self {
         self.edit(|detail| detail.class = Class::Mismatch)
     }

@@ -7,10 +7,14 @@ use percent_encoding::percent_decode_str;
 use crate::error::{Error, Result};
 
 /// Parameters that other clients take, in lower case and without `_`, and what to write here.
-const FOREIGN: [(&str, &str); 11] = [
+const FOREIGN: [(&str, &str); 12] = [
     (
-        "ssl tls sslcertreqs sslcacerts sslcertfile sslkeyfile sslcheckhostname skipverify insecure",
+        "ssl tls sslcertreqs sslcheckhostname skipverify insecure",
         "write rediss:// for TLS, which verifies the server, and set anything else through `Tls`",
+    ),
+    (
+        "tlscafile tlscertfile tlskeyfile tlsservername sslcacerts sslcertfile sslkeyfile cacert cert key sni",
+        "write rediss://, which takes tls_ca_file, tls_cert_file, tls_key_file and tls_server_name",
     ),
     ("sockettimeout readtimeout writetimeout commandtimeout", "write timeout=3s"),
     ("socketconnecttimeout dialtimeout connectiontimeout", "write connect_timeout=3s"),

@@ -75,7 +75,10 @@ impl Url {
         }
         let options = Options { credentials, ..Options::at(hosts[0].clone()) };
         let options = with_parameters(options, path, &mut parameters)?;
-        let options = if scheme == Scheme::Tls { with_tls(options)? } else { options };
+        let options = match scheme {
+            Scheme::Tls => with_tls(options, &mut parameters)?,
+            _ => options,
+        };
         Ok(Self { deployment, hosts, options, parameters })
     }
 
@@ -90,14 +93,40 @@ impl Url {
     }
 }
 
-#[cfg(feature = "tls")]
-fn with_tls(options: Options) -> Result<Options> {
-    Ok(options.tls(crate::transport::Tls::new()))
+#[cfg(any(feature = "tls", feature = "rustls"))]
+fn with_tls(options: Options, parameters: &mut Parameters) -> Result<Options> {
+    let mut file = |name| {
+        // Made absolute now, as a program may change its directory before it dials again.
+        let path = parameters.name(name)?.map(std::path::absolute).transpose();
+        path.map_err(|_| Error::config(format!("{name} must be the path of a PEM file")))
+    };
+    let (roots, certificate, key) =
+        (file("tls_ca_file")?, file("tls_cert_file")?, file("tls_key_file")?);
+    let has_files = roots.is_some() || certificate.is_some();
+    let mut tls = crate::transport::Tls::new();
+    if let Some(roots) = roots {
+        tls = tls.root_file(roots);
+    }
+    tls = match (certificate, key) {
+        (Some(certificate), Some(key)) => tls.identity_files(certificate, key),
+        (Some(both), None) => tls.identity_files(both.clone(), both),
+        (None, Some(_)) => return Err(Error::config("tls_key_file needs tls_cert_file")),
+        (None, None) => tls,
+    };
+    tls = match parameters.name("tls_server_name")? {
+        Some(name) if name.is_empty() => return Err(Error::config("tls_server_name is empty")),
+        Some(name) => tls.server_name(name),
+        None => tls,
+    };
+    if has_files {
+        tls.check()?;
+    }
+    Ok(options.tls(tls))
 }
 
-#[cfg(not(feature = "tls"))]
-fn with_tls(_: Options) -> Result<Options> {
-    Err(Error::config("TLS needs the `tls` feature of redial"))
+#[cfg(not(any(feature = "tls", feature = "rustls")))]
+fn with_tls(_: Options, _: &mut Parameters) -> Result<Options> {
+    Err(Error::config("TLS needs the `tls` feature of redial, or `rustls`"))
 }
 
 /// Returns what follows `//`.

@@ -5,7 +5,7 @@ mod polled;
 mod resolver;
 mod socket;
 mod timed;
-#[cfg(feature = "tls")]
+#[cfg(any(feature = "tls", feature = "rustls"))]
 mod tls;
 
 use std::io::{self, Read, Write};
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub(crate) use socket::{adopt, connect};
 pub(crate) use timed::TimedTransport;
-#[cfg(feature = "tls")]
+#[cfg(any(feature = "tls", feature = "rustls"))]
 pub use tls::Tls;
 
 const LARGEST_WRITE: usize = 64 << 10;

@@ -116,7 +116,7 @@ impl TimedTransport {
         (self.transport, self.interrupter, self.read_ahead) = (None, None, VecDeque::new());
     }
 
-    #[cfg(feature = "tls")]
+    #[cfg(any(feature = "tls", feature = "rustls"))]
     pub(super) fn into_transport(self) -> io::Result<Box<dyn Transport>> {
         self.transport.ok_or(IoKind::NotConnected.into())
     }

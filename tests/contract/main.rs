@@ -13,6 +13,7 @@ mod cases;
 mod gate;
 
 mod cache;
+mod certificates;
 mod cluster;
 mod cursors;
 mod dials;

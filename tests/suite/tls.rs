@@ -1,5 +1,8 @@
 //! TLS, and PEM files as people save them.
 
+use std::fs;
+use std::path::Path;
+
 use redial::prelude::*;
 use testbed::{KeyKind, Pki};
 
@@ -107,7 +110,12 @@ fn client_certificates_work_however_they_were_saved() {
                 dial(trusting(&pki).identity_pem(&file, &file)).unwrap();
             }
         }
-        dial(trusting(&pki).identity_pkcs12(identity.pkcs12("secret"), "secret")).unwrap();
+        let archived = dial(trusting(&pki).identity_pkcs12(identity.pkcs12("secret"), "secret"));
+        if cfg!(feature = "tls") {
+            archived.unwrap();
+        } else {
+            says(&fails(archived, ErrorKind::Config), "rustls can't read PKCS#12");
+        }
     }
 }
 
@@ -160,4 +168,99 @@ fn a_full_server_is_named_as_a_likely_cause() {
     let error = redial::dial(options).unwrap_err();
     says(&error, "maxclients");
     assert!(error.is_transient());
+}
+
+#[test]
+fn a_rejected_certificate_is_not_transient_and_a_missing_one_is_named() {
+    let (pki, stranger) = (Pki::generate(), Pki::generate());
+    let strange = stranger.issue(KeyKind::Ec);
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let server =
+            Server::with_tls(&pki, &format!("tls-auth-clients yes\ntls-protocols {version}\n"));
+        for (tls, lacks_certificate) in [
+            (trusting(&pki), true),
+            (trusting(&stranger), false),
+            (trusting(&pki).identity_pem(strange.certificate_pem(), strange.pkcs8_pem()), false),
+        ] {
+            // Under TLS 1.3, the server's alert races the client's login.
+            for _ in 0..50 {
+                let error = fails(redial::dial(secure(&server, tls.clone())), ErrorKind::Tls);
+                let names_it = error.to_string().contains("client certificate is probably needed");
+                assert!(
+                    !error.is_transient() && names_it == lacks_certificate,
+                    "{version}: {error}"
+                );
+            }
+        }
+    }
+}
+
+/// A path as a parameter's value.
+fn in_url(path: &Path) -> String {
+    path.to_str().unwrap().replace('%', "%25").replace('&', "%26")
+}
+
+#[test]
+fn files_in_a_url_work_however_they_were_saved() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "tls-auth-clients yes\n");
+    let identity = pki.issue(KeyKind::Rsa);
+    let [roots, both, certificate, key] =
+        ["my ca & co.pem", "both+é.pem", "tls.crt", "tls.key"].map(|name| server.dir().join(name));
+    let dial = |files: String| {
+        let (port, roots) = (server.tls_port(), in_url(&roots));
+        redial::dial(format!("rediss://127.0.0.1:{port}?tls_ca_file={roots}&{files}"))
+    };
+    let saved = as_saved(&(identity.traditional_pem() + &identity.certificate_pem()));
+    for (saved_roots, saved) in as_saved(&pki.root_pem()).into_iter().zip(saved) {
+        fs::write(&roots, saved_roots).and(fs::write(&both, saved)).unwrap();
+        dial(format!("tls_cert_file={}", in_url(&both))).unwrap();
+    }
+    fs::write(&certificate, identity.certificate_pem()).unwrap();
+    fs::write(&key, identity.pkcs8_pem()).unwrap();
+    let apart = format!("tls_cert_file={}&tls_key_file={}", in_url(&certificate), in_url(&key));
+    dial(format!("{apart}&tls_server_name=localhost")).unwrap();
+    says(&fails(dial(format!("{apart}&tls_server_name=other")), ErrorKind::Tls), "tls_server_name");
+}
+
+#[test]
+fn a_bad_file_in_a_url_is_named_at_once() {
+    let pki = Pki::generate();
+    let dir = pki.root_file().parent().unwrap().to_owned();
+    let file = |name: &str, contents: &str| {
+        fs::write(dir.join(name), contents).unwrap();
+        in_url(&dir.join(name))
+    };
+    let certificate = file("alone.crt", &pki.issue(KeyKind::Ec).certificate_pem());
+    let key = file("other.key", &pki.issue(KeyKind::Ec).pkcs8_pem());
+    let junk = file("junk.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
+    let huge = file("huge.pem", "");
+    fs::File::create(dir.join("huge.pem")).unwrap().set_len(1 << 40).unwrap();
+    for (query, causes) in [
+        ("tls_ca_file=missing.pem".into(), ["missing.pem", "No such file"]),
+        (format!("tls_ca_file={}", in_url(&dir)), ["TLS file", "not a regular file"]),
+        (format!("tls_ca_file={}", file("empty.pem", "")), ["empty.pem", "is empty"]),
+        (format!("tls_ca_file={junk}"), ["junk.pem", "not valid"]),
+        (format!("tls_ca_file={huge}"), ["huge.pem", "over 8 MiB"]),
+        (format!("tls_ca_file={key}"), ["other.key", "found `PRIVATE KEY`"]),
+        (format!("tls_cert_file={certificate}"), ["alone.crt", "expected a private key"]),
+        (
+            format!("tls_cert_file={certificate}&tls_key_file={key}"),
+            ["other.key", "does not go with"],
+        ),
+        (format!("tls_key_file={key}"), ["tls_key_file", "needs tls_cert_file"]),
+        ("tls_ca_file=".into(), ["tls_ca_file", "path"]),
+        ("tls_server_name=".into(), ["tls_server_name", "empty"]),
+        ("ssl_ca_certs=ca.pem".into(), ["unknown", "tls_ca_file"]),
+    ] {
+        for outcome in [
+            Options::from_url(&format!("rediss://host?{query}")).map(drop),
+            redial::Redis::new(format!("rediss+cluster://a,b?{query}")).map(drop),
+        ] {
+            let error = fails(outcome, ErrorKind::Config);
+            causes.iter().for_each(|cause| says(&error, cause));
+        }
+    }
+    let plain = Options::from_url(&format!("redis://host?tls_ca_file={certificate}"));
+    says(&fails(plain, ErrorKind::Config), "write rediss://");
 }

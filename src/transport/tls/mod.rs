@@ -1,42 +1,47 @@
-//! TLS settings.
+//! TLS, with one of two providers behind it. All but the handshake and the ciphers is shared.
 
+mod connectors;
+mod failures;
 mod pem;
+mod pipe;
+mod settings;
 mod stream;
+mod trust;
+#[cfg(feature = "tls")]
+mod with_native_tls;
+#[cfg(not(feature = "tls"))]
+mod with_rustls;
 
 use std::fmt;
-use std::panic::catch_unwind;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use native_tls::{Identity, TlsConnector};
+use connectors::Connectors;
+use failures::Circumstances;
+use settings::{IdentitySource, PemSource, Settings};
 use stream::TlsStream;
+#[cfg(feature = "tls")]
+use with_native_tls as provider;
+#[cfg(not(feature = "tls"))]
+use with_rustls as provider;
 
 use super::Transport;
 use crate::address::Address;
 use crate::error::{Error, Result};
-use crate::wait::{OnceLock, Wait};
+use crate::wait::Wait;
 
 /// How to encrypt a connection, for [`Options::tls`](crate::Options::tls). Needs the `tls`
-/// feature, which is on by default.
+/// feature, which is on by default, or else `rustls`.
 ///
 /// By default the server's certificate is checked against the system's root certificates. A bad
 /// certificate or key gives a [`Config`](crate::ErrorKind::Config) error when you build a client or
 /// first connect.
 #[derive(Clone, Default)]
 pub struct Tls {
-    roots: Vec<Vec<u8>>,
-    system_roots: Option<bool>,
-    identity: Option<ClientIdentity>,
+    settings: Settings,
     server_name: Option<String>,
-    unverified: bool,
-    any_name: bool,
-    /// Building one takes tens of milliseconds, so clones share it.
-    connector: Arc<OnceLock<Result<TlsConnector>>>,
-}
-
-#[derive(Clone)]
-enum ClientIdentity {
-    Pem { certificate: Vec<u8>, key: Vec<u8> },
-    Pkcs12 { archive: Vec<u8>, password: String },
+    /// Clones share them.
+    connectors: Arc<Connectors>,
 }
 
 impl Tls {
@@ -49,7 +54,7 @@ impl Tls {
     /// system's roots. Call it again to add more.
     #[must_use]
     pub fn root_pem(self, pem: impl AsRef<[u8]>) -> Self {
-        self.change(|tls| tls.roots.push(pem.as_ref().to_vec()))
+        self.change(|tls| tls.roots.push(PemSource::Given(pem.as_ref().to_vec())))
     }
 
     /// Whether to trust the system's roots. By default they are trusted unless you give your own.
@@ -62,20 +67,20 @@ impl Tls {
     /// certificate, followed by any intermediates. `key` is the contents of one with its
     /// unencrypted PKCS#8, RSA or EC key. If one file has both, pass it twice.
     ///
-    /// On Windows and macOS the key must be RSA, so prefer
-    /// [`identity_pkcs12`](Self::identity_pkcs12) there.
+    /// On Windows and macOS, native-tls only takes an RSA key. For another, use
+    /// [`identity_pkcs12`](Self::identity_pkcs12) or the `rustls` feature there.
     #[must_use]
     pub fn identity_pem(self, cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
-        let identity =
-            ClientIdentity::Pem { certificate: cert.as_ref().to_vec(), key: key.as_ref().to_vec() };
-        self.change(|tls| tls.identity = Some(identity))
+        let certificate = PemSource::Given(cert.as_ref().to_vec());
+        let key = PemSource::Given(key.as_ref().to_vec());
+        self.change(|tls| tls.identity = Some(IdentitySource::Pem { certificate, key }))
     }
 
     /// Logs in with the client certificate in `archive`, which is the contents of a `.p12` or
-    /// `.pfx` file.
+    /// `.pfx` file. With rustls that is a [`Config`](crate::ErrorKind::Config) error.
     #[must_use]
     pub fn identity_pkcs12(self, archive: impl AsRef<[u8]>, password: impl Into<String>) -> Self {
-        let identity = ClientIdentity::Pkcs12 {
+        let identity = IdentitySource::Pkcs12 {
             archive: archive.as_ref().to_vec(),
             password: password.into(),
         };
@@ -104,43 +109,30 @@ impl Tls {
         self.change(|tls| tls.any_name = skip)
     }
 
-    fn change(mut self, change: impl FnOnce(&mut Self)) -> Self {
-        change(&mut self);
-        Self { connector: Arc::default(), ..self }
+    /// Like [`root_pem`](Self::root_pem), for a file that is read again for each connection.
+    pub(crate) fn root_file(self, path: PathBuf) -> Self {
+        self.change(|tls| tls.roots.push(PemSource::File(path)))
+    }
+
+    /// Like [`identity_pem`](Self::identity_pem), for files that are read again for each connection.
+    pub(crate) fn identity_files(self, certificate: PathBuf, key: PathBuf) -> Self {
+        let (certificate, key) = (PemSource::File(certificate), PemSource::File(key));
+        self.change(|tls| tls.identity = Some(IdentitySource::Pem { certificate, key }))
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        Self { connectors: Arc::default(), ..self }
     }
 
     /// The same for clones, and different after any change.
     pub(crate) fn fingerprint(&self) -> (*const (), Option<&str>) {
-        (Arc::as_ptr(&self.connector).cast(), self.server_name.as_deref())
+        (Arc::as_ptr(&self.connectors).cast(), self.server_name.as_deref())
     }
 
-    pub(crate) fn connector(&self) -> Result<&TlsConnector> {
-        self.connector.get_or_init(|| self.build()).as_ref().map_err(Error::clone)
-    }
-
-    fn build(&self) -> Result<TlsConnector> {
-        let mut builder = TlsConnector::builder();
-        builder.disable_built_in_roots(!self.system_roots.unwrap_or(self.roots.is_empty()));
-        builder
-            .danger_accept_invalid_certs(self.unverified)
-            .danger_accept_invalid_hostnames(self.unverified || self.any_name);
-        for file in &self.roots {
-            for root in pem::roots(file).map_err(|error| error.within("the root certificates"))? {
-                builder.add_root_certificate(root);
-            }
-        }
-        if let Some(identity) = &self.identity {
-            // On Apple's systems native-tls panics at some, such as an archive without a key.
-            let unusable =
-                |_| Error::config("this system can't use the client certificate and key");
-            builder.identity(catch_unwind(|| identity.load()).map_err(unusable)??);
-        }
-        builder.build().map_err(|error| match self.identity {
-            Some(_) => {
-                pem::invalid(error).within("the client certificate does not go with its key")
-            }
-            None => pem::invalid(error),
-        })
+    /// Finds a certificate or a key that can't be used.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.connectors.check(&self.settings)
     }
 
     pub(crate) fn connect(
@@ -155,31 +147,22 @@ impl Tls {
         if name.is_empty() || name.contains('\0') {
             return Err(Error::config("the TLS server name is empty or holds a NUL"));
         }
-        Ok(Box::new(TlsStream::connect(self.connector()?, name, transport, wait)?))
-    }
-}
-
-impl ClientIdentity {
-    fn load(&self) -> Result<Identity> {
-        match self {
-            Self::Pem { certificate, key } => pem::identity(certificate, key),
-            Self::Pkcs12 { password, .. } if password.contains('\0') => {
-                Err(Error::config("the PKCS#12 password holds a NUL"))
-            }
-            Self::Pkcs12 { archive, password } => Identity::from_pkcs12(archive, password)
-                .map_err(|error| pem::invalid(error).within("the PKCS#12 archive or its password")),
-        }
+        let (connector, unusable_files) = self.connectors.get(&self.settings)?;
+        let has_identity = self.settings.identity.is_some();
+        let circumstances =
+            Circumstances { server_name: name.into(), has_identity, unusable_files };
+        Ok(Box::new(TlsStream::connect(&connector, circumstances, transport, wait)?))
     }
 }
 
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tls")
-            .field("own_roots", &!self.roots.is_empty())
-            .field("identity", &self.identity.is_some())
+            .field("own_roots", &!self.settings.roots.is_empty())
+            .field("identity", &self.settings.identity.is_some())
             .field("server_name", &self.server_name)
-            .field("verifies", &!self.unverified)
-            .field("checks_name", &!(self.unverified || self.any_name))
+            .field("verifies", &!self.settings.unverified)
+            .field("checks_name", &!(self.settings.unverified || self.settings.any_name))
             .finish_non_exhaustive()
     }
 }

@@ -1,36 +1,16 @@
 //! Certificates and keys from PEM files as people save them.
 
-use native_tls::{Certificate, Identity};
 use pem::Pem;
 use yasna::Tag;
 use yasna::models::ObjectIdentifier;
 
-use crate::error::{Error, ErrorKind, Result};
+use super::trust::invalid;
+use crate::error::{Error, Result};
 
 const RSA_ENCRYPTION: &[u64] = &[1, 2, 840, 113_549, 1, 1, 1];
 const EC_PUBLIC_KEY: &[u64] = &[1, 2, 840, 10_045, 2, 1];
 
-const IDENTITY: &str = match cfg!(any(windows, target_vendor = "apple")) {
-    true => "the client certificate and key (on this system, an EC key needs `identity_pkcs12`)",
-    false => "the client certificate and key",
-};
-
-pub(super) fn roots(file: &[u8]) -> Result<Vec<Certificate>> {
-    certificates(file)?
-        .iter()
-        .map(|block| Certificate::from_der(block.contents()).map_err(invalid))
-        .collect()
-}
-
-pub(super) fn identity(certificate_file: &[u8], key_file: &[u8]) -> Result<Identity> {
-    let chain =
-        certificates(certificate_file).map_err(|error| error.within("the client certificate"))?;
-    let key = private_key(key_file).map_err(|error| error.within("the client key"))?;
-    Identity::from_pkcs8(pem::encode_many(&chain).as_bytes(), pem::encode(&key).as_bytes())
-        .map_err(|error| invalid(error).within(IDENTITY))
-}
-
-fn certificates(file: &[u8]) -> Result<Vec<Pem>> {
+pub(super) fn certificates(file: &[u8]) -> Result<Vec<Pem>> {
     let blocks = blocks(&text(file))?;
     let certificates: Vec<Pem> = blocks
         .iter()
@@ -43,8 +23,8 @@ fn certificates(file: &[u8]) -> Result<Vec<Pem>> {
     Ok(certificates)
 }
 
-/// native-tls takes PKCS#8 alone, which is the two older formats in a wrapper.
-fn private_key(file: &[u8]) -> Result<Pem> {
+/// The key as PKCS#8, which is the two older formats in a wrapper.
+pub(super) fn private_key(file: &[u8]) -> Result<Pem> {
     let text = text(file);
     let blocks = blocks(&text)?;
     let key = match &blocks
@@ -148,8 +128,4 @@ fn missing(wanted: &str, blocks: &[Pem]) -> Error {
             "expected a {wanted}, found no `-----BEGIN` line: pass the contents of a PEM file, not a path or DER"
         ),
     })
-}
-
-pub(super) fn invalid(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::wrap(ErrorKind::Config, error.into()).within("not valid")
 }

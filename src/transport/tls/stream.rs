@@ -1,17 +1,17 @@
 //! TLS over any transport.
 //!
-//! A native-tls stream can't be split and knows no deadline. So it runs over memory, under a lock,
+//! A TLS session can't be split and knows no deadline. So it runs over memory, under a lock,
 //! and the socket is used outside the lock, once for each call: a call that needs more returns
 //! `Interrupted`, and the [`TimedTransport`] above looks at the clock before it calls again.
 
-use std::collections::VecDeque;
 use std::io::{self, ErrorKind as IoKind, Read, Write};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use native_tls::{HandshakeError, TlsConnector};
-
+use super::failures::{Circumstances, unanswered};
+use super::pipe::Pipe;
+use super::provider::{Connector, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{TimedTransport, Transport};
 use crate::wait::{Mutex, Wait, lock};
@@ -19,35 +19,9 @@ use crate::wait::{Mutex, Wait, lock};
 /// How much is encrypted, or read from the socket, at a time.
 const CHUNK: usize = 32 << 10;
 
-/// Ciphertext on its way in and out.
-#[derive(Debug, Default)]
-struct Pipe {
-    incoming: VecDeque<u8>,
-    outgoing: Vec<u8>,
-}
-
-impl Read for Pipe {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.incoming.is_empty() {
-            Err(IoKind::WouldBlock.into())
-        } else {
-            self.incoming.read(buffer)
-        }
-    }
-}
-
-impl Write for Pipe {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.outgoing.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 pub(super) struct TlsStream {
-    session: Arc<Mutex<native_tls::TlsStream<Pipe>>>,
+    session: Arc<Mutex<Session>>,
+    circumstances: Circumstances,
     socket: Box<dyn Transport>,
     /// Room for one read from the socket.
     received: Vec<u8>,
@@ -56,61 +30,91 @@ pub(super) struct TlsStream {
     /// Ciphertext, of which the socket has taken `sent` bytes.
     unsent: Vec<u8>,
     sent: usize,
+    /// Whether this handle is the one that reads.
+    reads: bool,
 }
 
 impl TlsStream {
     pub fn connect(
-        connector: &TlsConnector,
-        name: &str,
+        connector: &Connector,
+        circumstances: Circumstances,
         socket: Box<dyn Transport>,
         wait: &Wait,
     ) -> Result<Self> {
         let mut timed = TimedTransport::new(socket, wait);
         let mut received = vec![0; CHUNK];
-        let mut attempt = connector.connect(name, Pipe::default());
-        let mut session = loop {
-            match attempt {
-                Ok(session) => break session,
-                Err(HandshakeError::Failure(error)) => return Err(rejected(error, name)),
-                Err(HandshakeError::WouldBlock(mut midway)) => {
-                    exchange(&mut timed, midway.get_mut(), &mut received).map_err(unanswered)?;
-                    attempt = midway.handshake();
-                }
-            }
-        };
-        timed.write_all(&mem::take(&mut session.get_mut().outgoing))?;
+        let shaken = connector.shake_hands(&circumstances.server_name, |pipe| {
+            exchange(&mut timed, pipe, &mut received).map_err(unanswered)
+        })?;
+        let mut session = shaken.map_err(|cause| circumstances.handshake_failed(cause))?;
+        timed.write_all(&mem::take(&mut session.pipe().outgoing))?;
         timed.flush()?;
-        Ok(Self { received, ..Self::new(Arc::new(Mutex::new(session)), timed.into_transport()?) })
+        let session = Arc::new(Mutex::new(session));
+        Ok(Self {
+            received,
+            reads: true,
+            ..Self::new(session, circumstances, timed.into_transport()?)
+        })
     }
 
-    fn new(session: Arc<Mutex<native_tls::TlsStream<Pipe>>>, socket: Box<dyn Transport>) -> Self {
-        Self { session, socket, received: Vec::new(), peeked: None, unsent: Vec::new(), sent: 0 }
+    fn new(
+        session: Arc<Mutex<Session>>,
+        circumstances: Circumstances,
+        socket: Box<dyn Transport>,
+    ) -> Self {
+        let (received, unsent) = (Vec::new(), Vec::new());
+        Self {
+            session,
+            circumstances,
+            socket,
+            received,
+            peeked: None,
+            unsent,
+            sent: 0,
+            reads: false,
+        }
     }
 
     /// `None` if more ciphertext is needed.
     fn decrypt(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        match lock(&self.session).read(buffer) {
+        match lock(&self.session).decrypt(buffer) {
             Err(error) if error.kind() == IoKind::WouldBlock => Ok(None),
-            result => Ok(Some(result.map_err(tls_error)?)),
+            result => Ok(Some(result.map_err(|cause| self.circumstances.session_failed(cause))?)),
         }
     }
 
     /// Reads from the socket once, and tells whether the stream goes on.
     fn receive(&mut self) -> io::Result<bool> {
         let count = self.socket.read(&mut self.received)?;
-        lock(&self.session).get_mut().incoming.extend(&self.received[..count]);
+        lock(&self.session).pipe().incoming.extend(&self.received[..count]);
         Ok(count > 0)
     }
 
     /// Writes to the socket once, if anything is waiting.
     fn send(&mut self) -> io::Result<()> {
         if self.sent < self.unsent.len() {
-            match self.socket.write(&self.unsent[self.sent..])? {
+            match self
+                .socket
+                .write(&self.unsent[self.sent..])
+                .map_err(|error| self.explain(error))?
+            {
                 0 => return Err(IoKind::WriteZero.into()),
                 count => self.sent += count,
             }
         }
         if self.sent < self.unsent.len() { Err(IoKind::Interrupted.into()) } else { Ok(()) }
+    }
+
+    /// A server that rejects the client's certificate says why and hangs up. The client's first
+    /// write can fail before it has read that.
+    #[cold]
+    fn explain(&mut self, failed_write: io::Error) -> io::Error {
+        let has_hung_up =
+            matches!(failed_write.kind(), IoKind::ConnectionReset | IoKind::BrokenPipe);
+        let alert = (has_hung_up && self.reads).then(|| self.is_readable().err()).flatten();
+        alert
+            .filter(|alert| alert.get_ref().is_some_and(|cause| cause.is::<Error>()))
+            .unwrap_or(failed_write)
     }
 }
 
@@ -121,37 +125,6 @@ fn exchange(timed: &mut TimedTransport, pipe: &mut Pipe, received: &mut [u8]) ->
         0 => Err(Error::new(ErrorKind::Tls, "the server closed the connection")),
         count => Ok(pipe.incoming.write_all(&received[..count])?),
     }
-}
-
-fn unanswered(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Cancelled => error,
-        ErrorKind::Timeout => error.within("no answer to the TLS handshake (does this port speak TLS?)"),
-        // A full server can't say so before the handshake, and just hangs up.
-        _ => error.within(
-            "the TLS handshake was cut off (has the server reached `maxclients`, or does this port not speak TLS?)",
-        ),
-    }
-}
-
-/// The handshake does no I/O itself, so its failure means that one side has rejected the other.
-fn rejected(error: native_tls::Error, name: &str) -> Error {
-    let why = error.to_string();
-    let error = tls_error(error);
-    // A server sends this alert for trouble of its own.
-    let error = if why.contains("internal error") { error } else { error.mismatch() };
-    error.within(match why.contains("match") {
-        true => format!("the certificate is not for `{name}`, so set `Tls::server_name`"),
-        false => "the TLS handshake failed".into(),
-    })
-}
-
-fn tls_error(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    // Under TLS 1.3, a server rejects a client's certificate after the handshake.
-    let is_rejection =
-        ["certificate", "unknown ca"].iter().any(|word| error.to_string().contains(word));
-    let error = Error::wrap(ErrorKind::Tls, error.into());
-    if is_rejection { error.mismatch() } else { error }
 }
 
 impl Read for TlsStream {
@@ -176,10 +149,11 @@ impl Write for TlsStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.send()?;
         let mut session = lock(&self.session);
-        let count = session.write(&bytes[..bytes.len().min(CHUNK)]).map_err(tls_error)?;
+        let count = session.encrypt(&bytes[..bytes.len().min(CHUNK)]);
+        let count = count.map_err(|cause| self.circumstances.session_failed(cause))?;
         self.unsent.clear();
         self.sent = 0;
-        mem::swap(&mut self.unsent, &mut session.get_mut().outgoing);
+        mem::swap(&mut self.unsent, &mut session.pipe().outgoing);
         Ok(count)
     }
 
@@ -218,6 +192,7 @@ impl Transport for TlsStream {
     }
 
     fn split_writer(&self) -> io::Result<Box<dyn Transport>> {
-        Ok(Box::new(Self::new(self.session.clone(), self.socket.split_writer()?)))
+        let socket = self.socket.split_writer()?;
+        Ok(Box::new(Self::new(self.session.clone(), self.circumstances.clone(), socket)))
     }
 }
