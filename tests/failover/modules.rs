@@ -87,6 +87,8 @@ fn series_are_found_by_label_on_every_primary() {
     };
     for mut conn in PROTOCOLS.map(connect) {
         says(&fails(find_all(&mut conn), ErrorKind::Misuse), "`kind=any` are on several nodes");
+        let unlabelled = ("-", "+", "FILTER", "kind=any", "groupby", "kind", "REDUCE", "sum");
+        fails(conn.call::<Value>("TS.MRANGE", unlabelled), ErrorKind::Misuse);
     }
 
     // From now on each node asks the others.

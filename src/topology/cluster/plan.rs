@@ -29,6 +29,9 @@ enum Joining {
     Merge(Merge),
     /// For each part, the places of its keys among the command's, and how many elements each gets.
     ByKey(Vec<Vec<usize>>, usize),
+    Series {
+        is_grouped: bool,
+    },
     Scan {
         fingerprint: u128,
         shard: u128,
@@ -75,7 +78,12 @@ impl Plan {
                         slot: Some(shard.first_slot),
                     });
                     plan.parts.extend(to_each);
-                    Some(Joining::Merge(merge))
+                    Some(match merge {
+                        Merge::Series => Joining::Series {
+                            is_grouped: series::is_grouped(keys.batch.words(index)),
+                        },
+                        _ => Joining::Merge(merge),
+                    })
                 }
                 // If its keys are in several slots, the server says so.
                 _ => {
@@ -198,7 +206,7 @@ impl Joining {
                 }
                 Value::Array(names.into_iter().map(Value::Bulk).collect())
             }
-            Self::Merge(Merge::Series) => series::merge(frame, roots)?,
+            &Self::Series { is_grouped } => series::merge(frame, roots, is_grouped)?,
             Self::Merge(Merge::SumByName) => place_by_place(lists()?, |pair| match pair {
                 (Value::Int(a), Value::Int(b)) => Value::Int(a.saturating_add(b)),
                 (name, _) => name,

@@ -6,11 +6,17 @@
 
 use std::collections::BTreeMap;
 
-use crate::codec::{Frame, Kind, Value};
+use crate::codec::{Frame, Kind, Value, Words};
 use crate::error::{Error, Result};
 
+/// Whether a command ends in `GROUPBY label REDUCE reducer`. No filter can be spelled like that.
+pub(super) fn is_grouped(words: Words<'_>) -> bool {
+    let mut from_filters = words.skip_while(|word| !word.eq_ignore_ascii_case(b"FILTER"));
+    from_filters.any(|word| word.eq_ignore_ascii_case(b"GROUPBY"))
+}
+
 /// RESP2 has a list of series that each start with their key, and RESP3 a map from the keys.
-pub(super) fn merge(frame: &Frame, roots: &[usize]) -> Result<Value> {
+pub(super) fn merge(frame: &Frame, roots: &[usize], is_grouped: bool) -> Result<Value> {
     let is_map = frame.kind(roots[0]) == Kind::Map;
     let mut by_key: BTreeMap<Vec<u8>, Vec<Value>> = BTreeMap::new();
     for reply in roots.iter().map(|&root| frame.view(root)) {
@@ -27,6 +33,12 @@ pub(super) fn merge(frame: &Frame, roots: &[usize]) -> Result<Value> {
         for (key, parts) in found {
             match by_key.get(&key) {
                 None => _ = by_key.insert(key, parts),
+                Some(_) if !is_grouped => {}
+                Some(earlier) if sources(earlier).is_empty() => {
+                    return Err(Error::misuse(
+                        "in a cluster, add WITHLABELS to a grouped query, so that it shows whether a group is whole",
+                    ));
+                }
                 Some(earlier) if sources(earlier) == sources(&parts) => {}
                 Some(_) => return Err(split_group(&key)),
             }
