@@ -26,6 +26,8 @@ pub(crate) struct Spec {
     pub check: Option<fn(Words<'_>) -> Result<()>>,
     pub keys: Keys,
     pub spread: Spread,
+    /// Though it spreads, a transaction may have it, and then gets the answer of its own node.
+    pub may_be_pinned: bool,
     #[cfg_attr(not(feature = "cache"), allow(dead_code))]
     pub caching: Caching,
 }

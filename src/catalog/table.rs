@@ -21,6 +21,7 @@ const WRITE: Spec = Spec {
     check: None,
     keys: Keys::None,
     spread: Spread::No,
+    may_be_pinned: false,
     caching: Caching::No,
 };
 const READ: Spec = Spec { read_only: true, ..WRITE };
@@ -92,9 +93,9 @@ const ROWS: &[(Spec, &str)] = &[
     (READ.caching(Caching::KeptWithScores).keys(COUNTED), "ZDIFF, ZINTER, ZUNION"),
     (READ.caching(Caching::KeptByKey).keys(ALL).spread(Spread::BySlot(Merge::KeyOrder(1))), "MGET"),
     (READ.keys(FROM_SECOND).spread(Spread::BySlot(Merge::KeyOrder(2))), "PUBSUB SHARDNUMSUB"),
-    (READ.spread(Spread::EveryNode(Merge::SumByName)), "PUBSUB NUMSUB"),
-    (READ.spread(Spread::EveryNode(Merge::Sum)), "PUBSUB NUMPAT"),
-    (READ.spread(Spread::EveryNode(Merge::Union)), "PUBSUB CHANNELS, PUBSUB SHARDCHANNELS"),
+    (READ.spread(Spread::EveryNode(Merge::SumByName)).or_pinned(), "PUBSUB NUMSUB"),
+    (READ.spread(Spread::EveryNode(Merge::Sum)).or_pinned(), "PUBSUB NUMPAT"),
+    (READ.spread(Spread::EveryNode(Merge::Union)).or_pinned(), "PUBSUB CHANNELS, PUBSUB SHARDCHANNELS"),
     (CACHED.keys(ALL).spread(Spread::BySlot(Merge::Sum)), "EXISTS"),
     (READ.keys(ALL).spread(Spread::BySlot(Merge::Sum)), "TOUCH"),
     (READ.spread(Spread::EveryPrimary(Merge::Concatenate)), "KEYS"),
@@ -145,8 +146,8 @@ const ROWS: &[(Spec, &str)] = &[
          TS.GET, TS.INFO, TS.RANGE, TS.REVRANGE, FT.SUGGET, FT.SUGLEN"),
     (READ.keys(SECOND), "JSON.DEBUG"),
     // Whether a node asks the others for their series depends on its version and its setup.
-    (READ.spread(Spread::EveryPrimary(Merge::Series)), "TS.MGET, TS.MRANGE, TS.MREVRANGE"),
-    (READ.spread(Spread::EveryPrimary(Merge::Union)), "TS.QUERYINDEX, FT._LIST"),
+    (READ.spread(Spread::EveryPrimary(Merge::Series)).or_pinned(), "TS.MGET, TS.MRANGE, TS.MREVRANGE"),
+    (READ.spread(Spread::EveryPrimary(Merge::Union)).or_pinned(), "TS.QUERYINDEX, FT._LIST"),
     (READ, "FT.DICTDUMP"),
     (WRITE.keys(ONE),
         "JSON.SET, JSON.MERGE, JSON.DEL, JSON.FORGET, JSON.CLEAR, JSON.TOGGLE, JSON.STRAPPEND, \
@@ -228,6 +229,10 @@ impl Spec {
 
     const fn cursor(self) -> Self {
         Self { has_cursor: true, ..self }
+    }
+
+    const fn or_pinned(self) -> Self {
+        Self { may_be_pinned: true, ..self }
     }
 
     const fn secret(self) -> Self {
