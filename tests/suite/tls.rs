@@ -125,7 +125,7 @@ fn a_bad_file_is_named_when_the_pool_is_built() {
     let identity = pki.issue(KeyKind::Ec);
     let (certificate, key) = (identity.certificate_pem(), identity.pkcs8_pem());
     let [pkcs8, traditional] = identity.encrypted_pems();
-    let tls = || trusting(&pki);
+    let (tls, rsa) = (|| trusting(&pki), pki.issue(KeyKind::Rsa));
     for (tls, cause) in [
         (tls().identity_pem(&certificate, pkcs8), "encrypted"),
         (tls().identity_pem(&certificate, traditional.replace('\n', "\r\n")), "encrypted"),
@@ -134,6 +134,8 @@ fn a_bad_file_is_named_when_the_pool_is_built() {
             tls().identity_pem(&certificate, pki.issue(KeyKind::Ec).pkcs8_pem()),
             "does not go with its key",
         ),
+        (tls().identity_pem(&certificate, rsa.traditional_pem()), "does not go with its key"),
+        (tls().identity_pem(rsa.certificate_pem(), &key), "does not go with its key"),
         (tls().identity_pem(&certificate, key.repeat(2)), "more than one private key"),
         (tls().identity_pkcs12(identity.pkcs12("secret"), "wrong"), "password"),
         (tls().root_pem("/etc/ssl/ca.pem"), "not a path"),

@@ -9,6 +9,8 @@ use crate::error::{Error, Result};
 
 const RSA_ENCRYPTION: &[u64] = &[1, 2, 840, 113_549, 1, 1, 1];
 const EC_PUBLIC_KEY: &[u64] = &[1, 2, 840, 10_045, 2, 1];
+/// The tag of an optional field, which would shift the places of the others.
+const CERTIFICATE_VERSION: u8 = 0xa0;
 
 pub(super) fn certificates(file: &[u8]) -> Result<Vec<Pem>> {
     let blocks = blocks(&text(file))?;
@@ -56,6 +58,22 @@ pub(super) fn private_key(file: &[u8]) -> Result<Pem> {
         }
     };
     Ok(Pem::new("PRIVATE KEY", pkcs8))
+}
+
+/// Whether a certificate is for another kind of key, such as RSA and not EC. OpenSSL takes such a
+/// pair, and then shows the server no certificate. What can't be read is for the provider to refuse.
+pub(super) fn differ_in_algorithm(certificate: &Pem, pkcs8_key: &Pem) -> bool {
+    let part = |der: &[u8], place: usize| {
+        let parts =
+            yasna::parse_der(der, |reader| reader.collect_sequence_of(|part| part.read_der()));
+        parts.ok()?.into_iter().filter(|part| !part.starts_with(&[CERTIFICATE_VERSION])).nth(place)
+    };
+    // The signed part, its public key, the identifier of that key's algorithm, and its number.
+    let of_certificate = [0, 5, 0, 0]
+        .into_iter()
+        .try_fold(certificate.contents().to_vec(), |der, place| part(&der, place));
+    let of_key = part(pkcs8_key.contents(), 1).and_then(|identifier| part(&identifier, 0));
+    of_certificate.zip(of_key).is_some_and(|(certified, own)| certified != own)
 }
 
 fn wrap(algorithm: &[u64], parameters: &[u8], key: &[u8]) -> Vec<u8> {

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::pem;
-use super::trust::{Identity, Trust};
+use super::trust::{Identity, Trust, WRONG_KEY};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Many times the size of a system's whole bundle of roots.
@@ -72,8 +72,12 @@ impl Settings {
                 let chain =
                     certificate.parse("the client certificate", files, pem::certificates)?;
                 let pkcs8_key = key.parse("the client key", files, pem::private_key)?;
-                let name = [certificate.name("the client certificate"), key.name("key")];
-                (Some(Identity::Pem { chain, pkcs8_key }), name.join(" and "))
+                let name =
+                    [certificate.name("the client certificate"), key.name("key")].join(" and ");
+                if pem::differ_in_algorithm(&chain[0], &pkcs8_key) {
+                    return Err(Error::config(WRONG_KEY).within(name));
+                }
+                (Some(Identity::Pem { chain, pkcs8_key }), name)
             }
             Some(IdentitySource::Pkcs12 { archive, password }) => {
                 let name = "the PKCS#12 archive or its password";
