@@ -83,7 +83,8 @@ commands! {
         fn json_strlen(key: impl Arg, path: impl Arg) -> Vec<Option<u64>> {
             "JSON.STRLEN", (key, path), read = matches
         }
-        /// The names of objects' members.
+        /// The names of objects' members. For a path in the old style, without `$`, a missing key has
+        /// no match.
         fn json_objkeys(key: impl Arg, path: impl Arg) -> Vec<Option<Vec<String>>> {
             "JSON.OBJKEYS", (key, &path), pick_read = member_names(&path)
         }
@@ -152,7 +153,8 @@ fn matches<T: FromReply>(reply: Reply<'_>) -> Result<Vec<T>> {
 /// An empty array is no match for a JSONPath, and an empty object for a path in the old style.
 fn member_names(path: &impl Arg) -> Read<Vec<Option<Vec<String>>>> {
     let path = ArgList::from_iter([path]);
-    if path.words().is_ok_and(|mut words| words.any(|path| path.starts_with(b"$"))) {
+    let is_json_path = |path: &[u8]| matches!(path, [b'$'] | [b'$', b'.' | b'[', ..]);
+    if path.words().is_ok_and(|mut words| words.any(is_json_path)) {
         |reply| reply.read(matches)
     } else {
         |reply| Ok(Vec::from_iter(reply.to::<Option<_>>()?.map(Some)))

@@ -97,6 +97,8 @@ fn a_path_in_the_old_style_has_one_match() {
             c.json_objkeys("j", "$") => [Some(["space", "n"])];
             c.json_objkeys("j", "space") => [Some([])];
             c.json_objkeys("j", "$.space") => [Some([])];
+            c.json_set("schema", "$", r#"{"$defs": {"a": 1}}"#) => ();
+            c.json_objkeys("schema", "$defs") => [Some(["a"])];
             c.json_objkeys("j", ".none") => [];
             c.json_objkeys("j", "$.none") => [];
             c.json_get::<S>("j", ["space", "n"]) => Misuse;

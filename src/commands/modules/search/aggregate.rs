@@ -55,7 +55,7 @@ impl AggregateQuery {
     }
 
     /// Adds fields of the documents to the rows. A sortable field is there already. `*` adds every
-    /// field, and `("$.path", "AS", "name")` adds one under another name.
+    /// field, and `("$.path", "AS", "name")` adds one under another name, with `AS` in capitals.
     pub fn load(self, fields: impl Args) -> Self {
         self.step(Load(ArgList::from_iter([fields])))
     }
