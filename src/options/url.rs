@@ -214,8 +214,11 @@ fn holds_another_server(login: &str) -> bool {
 
 /// Whether what was taken for one login begins and ends with the same one.
 fn stands_twice(login: &str) -> bool {
-    let before_last = login.split_once('@').and_then(|(first, rest)| rest.strip_suffix(first));
-    before_last.is_some_and(|before| before.ends_with([',', ';', ' ', '/']))
+    // The password may have an `@` of its own.
+    login.match_indices('@').any(|(at, _)| {
+        let before_last = login[at..].strip_suffix(&login[..at]);
+        before_last.is_some_and(|before| before.ends_with([',', ';', ' ', '/']))
+    })
 }
 
 fn servers(list: &str, deployment: &Deployment) -> Result<Vec<Address>> {

@@ -121,6 +121,7 @@ fn what_is_ambiguous_is_named_without_the_password() {
         ("redis://::1", "brackets"),
         ("redis://a,b", "more than one host"),
         ("redis://u:hunter2@a:1,u:hunter2@b:2", "more than one server"),
+        ("redis://:p@hunter2@a:1,:p@hunter2@b:2", "more than one server"),
         ("redis://:hunter2@[::1]:1;:hunter2@b", "more than one server"),
         ("redis://:hunter2@a:1/0 redis://:hunter2@b:2/0", "more than one server"),
         ("redis://:hunter2%@host", "percent-encoding"),

@@ -67,8 +67,25 @@ macro_rules! args {
 args!(|_unit, _out| Ok(()), []());
 args!(
     |pointer, out| (**pointer).write_args(out),
-    [] &ArgList, [] &mut ArgList, [] &(dyn Args + '_), [] Box<dyn Args + '_>
+    [] &ArgList, [] &mut ArgList
 );
+
+macro_rules! pointers {
+    ($($type:ty),+) => {$(
+        impl Args for $type {
+            #[inline]
+            fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
+                (**self).write_args(out)
+            }
+
+            fn tuple_len(&self) -> usize {
+                (**self).tuple_len()
+            }
+        }
+    )+};
+}
+
+pointers!(&(dyn Args + '_), Box<dyn Args + '_>);
 args!(
     |items, out| items.iter().try_for_each(|item| out.item(item)),
     [T: Args] [T], [T: Args] &[T],

@@ -188,6 +188,7 @@ fn a_pair_that_would_shift_the_others_is_refused() {
             c.hset("h", BTreeMap::from(ragged.clone())) => Misuse;
             c.hset("h", std::collections::HashMap::from(ragged.clone())) => Misuse;
             c.mset(Vec::from_iter(&ragged)) => Misuse;
+            c.mset(ragged.each_ref().map(Args::as_args)) => Misuse;
             c.xadd("s", ("first", 1, &ragged)) => Misuse;
             c.zadd("z", [(1, vec!["a", "2"]), (3, vec![])]) => Misuse;
             c.geoadd("g", no_member) => Misuse;
