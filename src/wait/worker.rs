@@ -24,11 +24,26 @@ pub(crate) fn is_current() -> bool {
 
 /// Runs `work` on a new thread called `redial-{name}`.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let run = || {
-        IS_WORKER.with(|is_worker| is_worker.set(true));
-        work();
-    };
-    thread::Builder::new().name(format!("redial-{name}")).spawn(run).map_err(Error::no_thread)
+    named(name).spawn(|| as_worker(work)).map_err(Error::no_thread)
+}
+
+/// Like [`spawn`], for work that borrows from its caller.
+#[cfg(feature = "patterns")]
+pub(crate) fn spawn_scoped<'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() + Send + 'scope,
+) -> Result<()> {
+    named(name).spawn_scoped(scope, || as_worker(work)).map(drop).map_err(Error::no_thread)
+}
+
+fn named(name: &str) -> thread::Builder {
+    thread::Builder::new().name(format!("redial-{name}"))
+}
+
+fn as_worker(work: impl FnOnce()) {
+    IS_WORKER.with(|is_worker| is_worker.set(true));
+    work();
 }
 
 /// Like [`spawn`], for work that lasts until `stop` is cancelled. It starts over after a panic.

@@ -16,8 +16,31 @@ static CRC: [u16; 256] = {
 
 #[inline]
 pub(crate) fn slot_of(key: &[u8]) -> u16 {
-    let add = |crc: u16, byte: &u8| (crc << 8) ^ CRC[usize::from((crc >> 8) as u8 ^ byte)];
-    hash_tag(key).unwrap_or(key).iter().fold(0, add) % SLOTS as u16
+    crc(0, hash_tag(key).unwrap_or(key)) % SLOTS as u16
+}
+
+/// The CRC of some bytes and then `more`, from that of the first ones.
+#[inline]
+fn crc(so_far: u16, more: &[u8]) -> u16 {
+    more.iter().fold(so_far, |crc, byte| (crc << 8) ^ CRC[usize::from((crc >> 8) as u8 ^ byte)])
+}
+
+/// A key in the slot of `key` that starts with it and then `:label`. This is a stored format.
+#[cfg(feature = "patterns")]
+pub(crate) fn key_beside(key: &[u8], label: &str) -> Vec<u8> {
+    let start = [key, b":", label.as_bytes()].concat();
+    if hash_tag(key).is_some() {
+        return start;
+    } else if !key.is_empty() && !key.iter().any(|byte| b"{}".contains(byte)) {
+        return [&start, &b":{"[..], key, b"}"].concat();
+    }
+    // No tag can stand for this key, so a number brings the whole into its slot. The numbers of six
+    // digits have every CRC among them, so one is always found.
+    let (so_far, slot) = (crc(crc(0, &start), b":"), slot_of(key));
+    let fits = |number: &u32| {
+        crc(so_far, itoa::Buffer::new().format(*number).as_bytes()) % SLOTS as u16 == slot
+    };
+    [start, format!(":{}", (0..).find(fits).unwrap_or_default()).into()].concat()
 }
 
 /// What is between the first `{` and the first `}` after it, unless that is nothing.
@@ -25,4 +48,24 @@ pub(crate) fn slot_of(key: &[u8]) -> u16 {
 fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
     Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]).filter(|tag| !tag.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_key_beside_another_has_its_slot_whatever_braces_that_has() {
+        let slots = (100_000..1_000_000).map(|number: u32| slot_of(number.to_string().as_bytes()));
+        assert_eq!(BTreeSet::from_iter(slots).len(), SLOTS);
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let key = Vec::from_iter((0..random.u8(..6)).map(|_| b"{}a\xff"[random.usize(..4)]));
+            let beside = key_beside(&key, "label");
+            assert!(beside.starts_with(&[&key, &b":label"[..]].concat()), "{key:?}");
+            assert_eq!(slot_of(&beside), slot_of(&key), "{key:?}");
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-pub use shuttle::thread::{LocalKey, ThreadId};
+pub use shuttle::thread::{LocalKey, Scope, ScopedJoinHandle, ThreadId, scope};
 
 use crate::world::{self, Sleep, World, switch};
 
@@ -80,13 +80,23 @@ impl Builder {
         self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<JoinHandle<T>> {
-        let handle = shuttle::thread::spawn(move || {
-            World::with(|world| world.current_thread().name = self.0);
-            let outcome = catch_unwind(AssertUnwindSafe(work));
-            World::with(|world| world.current_thread().has_ended = true);
-            outcome
-        });
+        let handle = shuttle::thread::spawn(|| self.run(work));
         Ok(JoinHandle { thread: Thread(handle.thread().clone()), handle })
+    }
+
+    pub fn spawn_scoped<'scope, T: Send + 'scope>(
+        self,
+        scope: &'scope Scope<'scope, '_>,
+        work: impl FnOnce() -> T + Send + 'scope,
+    ) -> io::Result<ScopedJoinHandle<'scope, std::thread::Result<T>>> {
+        Ok(scope.spawn(|| self.run(work)))
+    }
+
+    fn run<T>(self, work: impl FnOnce() -> T) -> std::thread::Result<T> {
+        World::with(|world| world.current_thread().name = self.0);
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        World::with(|world| world.current_thread().has_ended = true);
+        outcome
     }
 }
 

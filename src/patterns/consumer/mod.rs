@@ -1,0 +1,196 @@
+//! Threads that work through a stream's entries, as one consumer of a group.
+
+mod backlog;
+mod group;
+mod run;
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::support::{bytes_of, require_renewable};
+use crate::codec::{Arg, FromReply};
+use crate::commands::StreamId;
+use crate::error::{Error, Result};
+use crate::redis::Redis;
+use crate::topology::cluster::{key_beside, slot_of};
+use crate::wait::Cancel;
+
+type OnError = Arc<dyn Fn(&Error) + Send + Sync>;
+
+/// Gives each entry of a stream to a handler, in one of any number of processes. Needs the
+/// `patterns` feature.
+///
+/// Every entry is handled successfully at least once, or ends up in the dead letters. Without a
+/// fault it is handled once, however long that takes. After one it can be handled again, so make
+/// your handler safe to repeat.
+///
+/// ```
+/// # use redial::prelude::*;
+/// # let server = testbed::Server::start();
+/// # let redis = redial::Redis::new(server.url())?;
+/// use redial::patterns::{Consumer, Delivery};
+/// use std::collections::HashMap;
+///
+/// redis.conn().xadd("orders", ("item", "tea"))?;
+/// let shutdown = Cancel::new();
+/// let packers = Consumer::builder(&redis, "orders", "packers").threads(4).build()?;
+/// packers.run(&shutdown, |order: Delivery<HashMap<String, String>>| {
+///     println!("{}: packing {}", order.id, order.fields["item"]);
+///     shutdown.cancel();
+///     Ok::<(), String>(())
+/// })?;
+/// # Ok::<(), redial::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Consumer(Arc<Settings>);
+
+struct Settings {
+    users: Redis,
+    /// A consumer has connections of its own, as it blocks on one and must not be late on the other.
+    own: Redis,
+    stream: Vec<u8>,
+    group: Vec<u8>,
+    dead_letters: Vec<u8>,
+    threads: usize,
+    retry_after: Duration,
+    max_deliveries: u64,
+    on_error: Option<OnError>,
+}
+
+/// The settings of a [`Consumer`]. Needs the `patterns` feature.
+#[derive(Clone)]
+#[must_use]
+pub struct ConsumerBuilder {
+    redis: Redis,
+    stream: Result<Vec<u8>>,
+    group: Result<Vec<u8>>,
+    dead_letters: Option<Result<Vec<u8>>>,
+    threads: usize,
+    retry_after: Duration,
+    max_deliveries: u64,
+    on_error: Option<OnError>,
+}
+
+/// An entry for a [`Consumer`]'s handler. Needs the `patterns` feature.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivery<T> {
+    /// Its id in the stream.
+    pub id: StreamId,
+    /// How often it has been delivered, from 1.
+    pub deliveries: u64,
+    /// Its fields, as a map or `Fields`.
+    pub fields: T,
+}
+
+impl Consumer {
+    /// Starts on a consumer in `group`. If the group or the stream is missing when it runs, it makes
+    /// them, and begins at the stream's start.
+    pub fn builder(redis: &Redis, stream: impl Arg, group: impl Arg) -> ConsumerBuilder {
+        ConsumerBuilder {
+            redis: redis.clone(),
+            stream: bytes_of(stream),
+            group: bytes_of(group),
+            dead_letters: None,
+            threads: 1,
+            retry_after: Duration::from_secs(30),
+            max_deliveries: 5,
+            on_error: None,
+        }
+    }
+
+    /// Handles entries until `shutdown` is cancelled. It then finishes those that it has started,
+    /// gives the others back to the group, and returns.
+    ///
+    /// An entry whose handler fails or panics is tried again later. One that can't be converted to
+    /// `T`, or has had its last delivery, moves to the dead letters. The consumer waits through
+    /// transient errors, such as a restart or a failover. At any other, it stops as it would for
+    /// `shutdown`, and returns that error.
+    pub fn run<T: FromReply + Send, E: Display>(
+        &self,
+        shutdown: &Cancel,
+        handler: impl Fn(Delivery<T>) -> Result<(), E> + Sync,
+    ) -> Result<()> {
+        run::run(&self.0, shutdown, &|delivery| {
+            handler(delivery).map_err(|error| error.to_string())
+        })
+    }
+}
+
+impl ConsumerBuilder {
+    /// How many entries are handled at once. The default is 1.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// How long after a failure, or the death of its consumer, an entry is delivered again. The
+    /// default is 30 s, and the least 10 ms. Give every consumer of a group the same.
+    pub fn retry_after(self, time: Duration) -> Self {
+        Self { retry_after: time, ..self }
+    }
+
+    /// How often an entry is delivered before it moves to the dead letters. The default is 5.
+    pub fn max_deliveries(self, deliveries: u64) -> Self {
+        Self { max_deliveries: deliveries, ..self }
+    }
+
+    /// The stream that takes the entries which can't be handled. In a cluster it must be in the same
+    /// slot as the consumer's. The default for `orders` is `orders:dead:{orders}`, and for
+    /// `{shop}orders`, which has a hash tag, `{shop}orders:dead`.
+    ///
+    /// An entry there has the fields `redial:id`, `redial:group`, `redial:deliveries` and
+    /// `redial:reason`, and then its own.
+    pub fn dead_letters(self, key: impl Arg) -> Self {
+        Self { dead_letters: Some(bytes_of(key)), ..self }
+    }
+
+    /// Calls `report` with each error that the consumer goes on after: those of the servers, of
+    /// conversions and of your handler. It runs on the consumer's threads, so keep it short.
+    pub fn on_error(self, report: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        Self { on_error: Some(Arc::new(report)), ..self }
+    }
+
+    /// Checks the settings. It does not wait for any server.
+    pub fn build(self) -> Result<Consumer> {
+        let Self { redis, threads, retry_after, max_deliveries, on_error, .. } = self;
+        let (stream, group) = (self.stream?, self.group?);
+        let dead_letters = self.dead_letters.unwrap_or_else(|| Ok(key_beside(&stream, "dead")))?;
+        require_renewable("retry_after", retry_after)?;
+        if threads == 0 || max_deliveries == 0 {
+            return Err(Error::config("threads and max_deliveries must each be at least 1"));
+        } else if dead_letters == stream {
+            return Err(Error::config("the dead letters can't go to the stream that is consumed"));
+        } else if redis.topology().is_cluster() && slot_of(&dead_letters) != slot_of(&stream) {
+            return Err(Error::config(
+                "in a cluster, the dead letters must be in the stream's slot: give them the same {tag}",
+            ));
+        }
+        Ok(Consumer(Arc::new(Settings {
+            own: redis.apart(),
+            users: redis,
+            stream,
+            group,
+            dead_letters,
+            threads,
+            retry_after,
+            max_deliveries,
+            on_error,
+        })))
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("stream", &String::from_utf8_lossy(&self.0.stream))
+            .field("group", &String::from_utf8_lossy(&self.0.group))
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ConsumerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConsumerBuilder").field("redis", &self.redis).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,20 @@
+//! Locks, cache-aside, a rate limiter and a stream consumer. Needs the `patterns` feature.
+//!
+//! Each takes a [`Redis`](crate::Redis), works on one server, under Sentinel and on a cluster, and
+//! is cheap to clone. Create one for your program, and clone it for your threads.
+//!
+//! | To | See |
+//! |---|---|
+//! | let one process at a time do something, or elect a leader | [`Locks`] |
+//! | have one process load a missing value while the others wait | [`Locks::get_or_load`] |
+//! | limit how often something happens, across processes | [`RateLimiter`] |
+//! | have threads work through a stream's entries | [`Consumer`] |
+
+mod consumer;
+mod limiter;
+mod locks;
+mod support;
+
+pub use consumer::{Consumer, ConsumerBuilder, Delivery};
+pub use limiter::{Decision, RateLimiter, RateLimiterBuilder};
+pub use locks::{LockGuard, Locks, LocksBuilder};
