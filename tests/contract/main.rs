@@ -20,6 +20,7 @@ mod dials;
 mod guarantees;
 mod isolation;
 mod one_client;
+mod patterns;
 #[cfg(unix)]
 mod process;
 mod replicas;

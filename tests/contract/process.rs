@@ -2,11 +2,13 @@
 //! own, with no other test's threads in it.
 
 use std::process::Command;
+use std::time::Duration;
 use std::{env, thread};
 
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
 use redial::Redis;
+use redial::patterns::Locks;
 use redial::prelude::*;
 
 use crate::cases::*;
@@ -119,6 +121,59 @@ fn a_pooled_client_needs_no_thread() {
                 Err(error) => says(&error, "can't start another thread"),
             }
             says(&redis.subscriber().unwrap_err(), "can't start another thread");
+        },
+    );
+}
+
+#[test]
+fn a_forked_child_leaves_its_parents_locks_alone_and_has_tokens_of_its_own() {
+    let name = "a_forked_child_leaves_its_parents_locks_alone_and_has_tokens_of_its_own";
+    in_own_process(name, &[], |redis, key| {
+        let redis = redis.unwrap();
+        let locks = Locks::builder(&redis).lease(Duration::from_secs(3600)).build().unwrap();
+        let mut guard = locks.try_lock(key).unwrap().unwrap();
+        let tokens = format!("{key}:tokens");
+        for _ in 0..2 {
+            let child;
+            (guard, child) = in_child(guard, |guard| {
+                assert!(guard.lost().is_cancelled() && !guard.release().unwrap());
+                let own = format!("{key}:own");
+                let _own = locks.try_lock(&own).unwrap().unwrap();
+                let token: Option<String> = redis.conn().get(&own).unwrap();
+                assert_eq!(redis.conn().sadd(&tokens, token.unwrap()).unwrap(), 1);
+            });
+            succeeds(child);
+        }
+        assert!(!guard.lost().is_cancelled() && guard.release().unwrap());
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn many_locks_take_no_more_threads_or_connections_than_a_few() {
+    in_own_process(
+        "many_locks_take_no_more_threads_or_connections_than_a_few",
+        &[],
+        |redis, key| {
+            // The client's kind makes no difference here, and the locks take time.
+            if !key.contains("multiplexed:false,cached:false") {
+                return;
+            }
+            let lease = Duration::from_secs(8);
+            let locks = Locks::builder(&redis.unwrap()).lease(lease).build().unwrap();
+            let take = |number| locks.try_lock(format!("{number}{}", &key[3..])).unwrap().unwrap();
+            let count = |dir| std::fs::read_dir(dir).unwrap().count();
+            let mut guards = Vec::from_iter((0..10).map(take));
+            let (threads, descriptors) = (count("/proc/self/task"), count("/proc/self/fd"));
+            guards.extend((10..10_000).map(take));
+            assert!(!guards[0].lost().wait_timeout(lease / 2));
+            assert!(guards.iter().all(|guard| !guard.lost().is_cancelled()));
+            // Each of three nodes has a reader, a writer and at times a renewal.
+            assert!(
+                count("/proc/self/task") <= threads + 9
+                    && count("/proc/self/fd") <= descriptors + 6
+            );
+            std::mem::forget(guards);
         },
     );
 }

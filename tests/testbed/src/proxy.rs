@@ -85,6 +85,11 @@ impl Proxy {
         state.silenced = state.accepted;
     }
 
+    /// Like [`silence`](Self::silence), for new connections too.
+    pub fn partition(&self) {
+        self.state.lock().unwrap().silenced = usize::MAX;
+    }
+
     /// Ends a stall or a silence, and forgets a fault that has not happened.
     pub fn release(&self) {
         let mut state = self.state.lock().unwrap();

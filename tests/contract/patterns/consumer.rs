@@ -1,0 +1,268 @@
+//! The stream consumer.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use redial::Redis;
+use redial::commands::{ReadOptions, StreamPosition};
+use redial::patterns::{Consumer, ConsumerBuilder, Delivery};
+use redial::prelude::*;
+
+use super::HOUR;
+use crate::cases::*;
+use crate::gate::Gate;
+use crate::support::{Server, fails, promptly, says, wait_until};
+
+/// Short enough to wait for, and long enough for heartbeats on a busy machine.
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
+type Job = Delivery<(String, u32)>;
+type Handled = Result<(), String>;
+
+fn add_jobs(redis: &Redis, stream: &str, numbers: std::ops::Range<u32>) {
+    let mut pipeline = Pipeline::new();
+    numbers.for_each(|number| _ = pipeline.xadd(stream, ("job", number)));
+    redis.conn().run(&pipeline).unwrap();
+}
+
+/// Writes down a job's number and its deliveries.
+fn note(handled: &Mutex<Vec<(u32, u64)>>, job: Job) -> Handled {
+    handled.lock().unwrap().push((job.fields.1, job.deliveries));
+    Ok(())
+}
+
+fn pending(redis: &Redis, stream: &str) -> u64 {
+    redis.conn().xpending(stream, "group").map_or(0, |pending| pending.count)
+}
+
+/// Runs consumers while `test` does, and then shuts them down.
+fn consuming(
+    consumers: impl IntoIterator<Item = ConsumerBuilder>,
+    handler: impl Fn(Job) -> Handled + Sync,
+    test: impl FnOnce(&Cancel),
+) {
+    struct Shutdown(Cancel);
+
+    impl Drop for Shutdown {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+
+    let shutdown = Cancel::new();
+    thread::scope(|threads| {
+        let _even_in_a_panic = Shutdown(shutdown.clone());
+        for consumer in consumers.into_iter().map(|builder| builder.build().unwrap()) {
+            let (shutdown, handler) = (&shutdown, &handler);
+            threads.spawn(move || consumer.run(shutdown, handler).unwrap());
+        }
+        test(&shutdown);
+    });
+}
+
+#[test]
+fn each_entry_is_handled_once_even_slowly_and_beside_a_full_pool() {
+    on_every_client(|case| {
+        let (redis, stream) = (case.client(), &case.key("jobs"));
+        let theirs = case.build(case.builder().max_active(1));
+        let consumer =
+            Consumer::builder(&theirs, stream, "group").threads(3).retry_after(RETRY_AFTER);
+        let handled = Mutex::new(Vec::new());
+        let handler = |job: Job| {
+            if job.fields.1 == 7 {
+                thread::sleep(RETRY_AFTER * 3 / 2);
+            }
+            note(&handled, job)
+        };
+        add_jobs(&redis, stream, 0..200);
+        let hold_the_pool = |_: &mut redial::AnyClient<'_>, _: &mut Pipeline| {
+            consuming([consumer.clone(), consumer.clone()], handler, |_| {
+                add_jobs(&redis, stream, 200..400);
+                wait_until("all are handled", || handled.lock().unwrap().len() >= 400);
+            });
+            Ok(())
+        };
+        theirs.conn().transaction(case.key("other"), hold_the_pool).unwrap();
+        let mut handled = handled.into_inner().unwrap();
+        handled.sort_unstable();
+        assert!(handled.into_iter().eq((0..400).map(|number| (number, 1))));
+        assert_eq!(pending(&redis, stream), 0);
+        assert_eq!(redis.conn().xinfo_consumers(stream, "group").unwrap(), []);
+    });
+}
+
+#[test]
+fn a_failure_is_tried_again_and_what_can_not_be_handled_becomes_a_dead_letter() {
+    on_every_client(|case| {
+        // No hash tag, so that the default key has to find the stream's slot.
+        let (redis, stream) = (case.client(), &case.name);
+        let dead = format!("{stream}:dead:{{{stream}}}");
+        let (errors, seen) = (Arc::new(Mutex::new(Vec::new())), Mutex::new(BTreeMap::new()));
+        let reported = errors.clone();
+        let consumer = Consumer::builder(&redis, stream, "group")
+            .retry_after(RETRY_AFTER / 2)
+            .max_deliveries(3);
+        let consumer =
+            consumer.on_error(move |error| reported.lock().unwrap().push(error.to_string()));
+        let handler = |job: Job| {
+            seen.lock().unwrap().insert(job.fields.1, job.deliveries);
+            match (job.fields.1, job.deliveries) {
+                (0, 1) => std::panic::resume_unwind(Box::new("out of tape")),
+                (1, _) => Err("out of tea".into()),
+                _ => Ok(()),
+            }
+        };
+        add_jobs(&redis, stream, 0..2);
+        let unreadable = redis.conn().xadd(stream, ("job", "many")).unwrap();
+        consuming([consumer], handler, |_| {
+            wait_until("all is settled", || {
+                redis.conn().xlen(&dead).unwrap() == 2 && pending(&redis, stream) == 0
+            });
+        });
+        assert_eq!(seen.into_inner().unwrap(), [(0, 2), (1, 3)].into());
+        let errors = errors.lock().unwrap().join("\n");
+        assert!(
+            errors.contains("panicked: out of tape") && errors.contains("out of tea"),
+            "{errors}"
+        );
+
+        // These fields are the same in every release.
+        let letters = redis.conn().xrange::<Vec<String>>(&dead, .., None).unwrap();
+        let fields = |index: usize| letters[index].fields.join("|");
+        let start =
+            format!("redial:id|{unreadable}|redial:group|group|redial:deliveries|1|redial:reason|");
+        assert!(fields(0).starts_with(&start) && fields(0).ends_with("|job|many"), "{}", fields(0));
+        assert!(fields(1).ends_with("|redial:deliveries|3|redial:reason|out of tea|job|1"));
+    });
+}
+
+#[test]
+fn a_dead_consumers_entries_are_taken_over_and_its_name_is_removed() {
+    on_every_client(|case| {
+        let (redis, stream, dead) = (case.client(), &case.key("jobs"), &case.key("dead"));
+        let mut conn = redis.conn();
+        conn.xgroup_create_mkstream(stream, "group", StreamPosition::Start).unwrap();
+        let [_, deleted, used_up] =
+            [0, 1, 2].map(|number| conn.xadd(stream, ("job", number)).unwrap());
+        let wide =
+            conn.xadd(stream, Vec::from_iter((0..5000).map(|number| (number, "wide")))).unwrap();
+        conn.xreadgroup::<(), ()>("group", "ghost", stream, ReadOptions::new()).unwrap();
+        conn.xdel(stream, deleted).unwrap();
+        conn.xclaim::<()>(stream, "group", "ghost", Duration::ZERO, used_up).unwrap();
+
+        let consumer = Consumer::builder(&redis, stream, "group").retry_after(RETRY_AFTER / 2);
+        let handled = Mutex::new(Vec::new());
+        let handler = |job| note(&handled, job);
+        consuming([consumer.max_deliveries(2).dead_letters(dead)], handler, |_| {
+            wait_until("the name is gone", || {
+                let consumers = redis.conn().xinfo_consumers(stream, "group").unwrap();
+                consumers.iter().all(|consumer| consumer.name != b"ghost" && consumer.pending == 0)
+            });
+        });
+        assert_eq!(handled.into_inner().unwrap(), [(0, 2)]);
+        let letters = conn.xrange::<BTreeMap<String, String>>(dead, .., None).unwrap();
+        let by_id =
+            letters.into_iter().map(|letter| (letter.fields["redial:id"].clone(), letter.fields));
+        let letters = BTreeMap::from_iter(by_id);
+        assert_eq!((letters.len(), &*letters[&used_up.to_string()]["redial:deliveries"]), (2, "2"));
+        assert!(letters[&wide.to_string()]["redial:fields"].ends_with(r#""4999","wide"]"#));
+    });
+}
+
+#[test]
+fn a_deleted_group_or_stream_is_made_again() {
+    on_every_client(|case| {
+        let (redis, stream, handled) = (case.client(), &case.key("jobs"), AtomicUsize::new(0));
+        let handler = |_| Ok(_ = handled.fetch_add(1, SeqCst));
+        let await_count = |count| {
+            wait_until("it is handled", || {
+                handled.load(SeqCst) == count && pending(&redis, stream) == 0
+            });
+        };
+        consuming([Consumer::builder(&redis, stream, "group")], handler, |_| {
+            wait_until("the stream is made", || redis.conn().xinfo_groups(stream).is_ok());
+            redis.conn().del(stream).unwrap();
+            add_jobs(&redis, stream, 0..1);
+            await_count(1);
+            redis.conn().xgroup_destroy(stream, "group").unwrap();
+            await_count(2);
+        });
+    });
+}
+
+#[test]
+fn slow_handlers_get_one_entry_each_and_a_shutdown_gives_back_what_has_not_started() {
+    let server = Server::start();
+    let redis = Redis::new(server.url()).unwrap();
+    let consumer = Consumer::builder(&redis, "jobs", "group").threads(2).retry_after(HOUR);
+    let handled = Mutex::new(Vec::new());
+    let note = |job| note(&handled, job);
+    add_jobs(&redis, "jobs", 0..9000);
+
+    // The handlers are quick, so the consumer takes entries ahead, and then they turn slow.
+    let gate = Gate::default();
+    let passage = gate.passage();
+    gate.hold(2);
+    let turn_slow = |job: Job| {
+        if job.fields.1 >= 3000 {
+            passage.pass();
+        }
+        note(job)
+    };
+    consuming([consumer.clone()], turn_slow, |shutdown| {
+        let is_due = |idle: Duration| idle >= HOUR;
+        wait_until("it holds only what runs", || {
+            let options = redial::commands::PendingOptions::new();
+            let all = redis.conn().xpending_range("jobs", "group", .., 9000, options);
+            gate.held() == 2 && all.unwrap().iter().filter(|entry| !is_due(entry.idle)).count() == 2
+        });
+        shutdown.cancel();
+        drop(gate);
+    });
+    assert_eq!(handled.lock().unwrap().len(), 3002);
+
+    let stop_midway = |shutdown: &Cancel| {
+        wait_until("it is under way", || handled.lock().unwrap().len() > 5000);
+        shutdown.cancel();
+    };
+    consuming([consumer.clone()], note, stop_midway);
+    consuming([consumer], note, |_| {
+        wait_until("all are handled", || handled.lock().unwrap().len() >= 9000);
+    });
+    let mut handled = handled.into_inner().unwrap();
+    handled.sort_unstable();
+    assert!(handled.into_iter().eq((0..9000).map(|number| (number, 1))));
+}
+
+#[test]
+fn a_lasting_error_ends_the_run_and_loses_nothing() {
+    let server = Server::start();
+    let redis = Redis::new(server.url()).unwrap();
+    let run = |builder: ConsumerBuilder, shutdown: &Cancel| {
+        promptly(|| builder.build().unwrap().run(shutdown, |_: Job| -> Handled { Ok(()) }))
+    };
+    server.cli(&["SET", "text", "no stream"]);
+    says(
+        &run(Consumer::builder(&redis, "text", "group"), &Cancel::new()).unwrap_err(),
+        "WRONGTYPE",
+    );
+    server.cli(&["XADD", "jobs", "*", "job", "many"]);
+    let consumer = Consumer::builder(&redis, "jobs", "group");
+    says(&run(consumer.clone().dead_letters("text"), &Cancel::new()).unwrap_err(), "WRONGTYPE");
+    assert_eq!(pending(&redis, "jobs"), 1);
+
+    // A server that hangs holds a shutdown up only briefly.
+    let (reads, shutdown) = (server.calls("xreadgroup"), Cancel::new());
+    thread::scope(|threads| {
+        threads.spawn(|| run(consumer.clone(), &shutdown).unwrap());
+        wait_until("it reads", || server.calls("xreadgroup") > reads + 1);
+        server.freeze();
+        shutdown.cancel();
+    });
+    server.thaw();
+    redis.close();
+    fails(run(consumer, &Cancel::new()), ErrorKind::Closed);
+}
