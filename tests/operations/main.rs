@@ -7,6 +7,8 @@ mod any_server;
 mod cache;
 mod cluster;
 mod listener;
+#[cfg(unix)]
+mod patterns;
 mod sentinel;
 mod worker;
 

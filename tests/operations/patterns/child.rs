@@ -1,0 +1,131 @@
+//! One process of a storm. It uses every pattern at once, and notes what it sees.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Duration;
+use std::{env, process, thread};
+
+use redial::patterns::{Consumer, Delivery, Locks, RateLimiter};
+use redial::prelude::*;
+use redial::{Cache, Redis};
+
+use super::journal::{Journal, micros};
+
+pub const LOCK: &str = "lock";
+pub const LIMIT: &str = "limit";
+pub const STREAM: &str = "{jobs}new";
+pub const DEAD_LETTERS: &str = "{jobs}new:dead";
+
+pub const LEASE: Duration = Duration::from_millis(1000);
+pub const RETRY_AFTER: Duration = Duration::from_millis(1500);
+/// The limiter's rate in a second, and its burst.
+pub const RATE: u64 = 40;
+pub const BURST: u64 = 10;
+/// Every process loads the same value for this long, and then the next.
+const ROUND_MICROS: u64 = 200_000;
+
+/// What a job asks of its handler.
+pub const QUICK: u64 = 0;
+pub const SLOW: u64 = 1;
+pub const FAILS_AT_FIRST: u64 = 2;
+pub const ALWAYS_FAILS: u64 = 3;
+
+/// Runs until its input ends.
+#[test]
+#[ignore = "a storm runs it"]
+fn run() {
+    let (Ok(url), Ok(path)) = (env::var("STORM_URL"), env::var("STORM_JOURNAL")) else { return };
+    // So that the storm sees a panic in any thread.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{panic}");
+        process::exit(1);
+    }));
+    let redis = Redis::new(url).unwrap();
+    let redis = match env::var_os("STORM_CACHE") {
+        Some(_) => Cache::new(&redis).unwrap().into(),
+        None => redis,
+    };
+    let (journal, shutdown) = (&Journal::open(Path::new(&path)), &Cancel::new());
+    let locks = &Locks::builder(&redis).lease(LEASE).load_timeout(LEASE * 5).build().unwrap();
+    thread::scope(|threads| {
+        threads.spawn(|| keep_locking(locks, journal, shutdown));
+        threads.spawn(|| keep_locking(locks, journal, shutdown));
+        threads.spawn(|| keep_loading(locks, journal, shutdown));
+        threads.spawn(|| keep_asking(&redis, journal, shutdown));
+        threads.spawn(|| consume(&redis, journal, shutdown));
+        io::stdin().read_to_end(&mut Vec::new()).unwrap();
+        shutdown.cancel();
+    });
+}
+
+fn keep_locking(locks: &Locks, journal: &Journal, shutdown: &Cancel) {
+    loop {
+        let asked = micros();
+        let guard = match locks.lock_cancellable(LOCK, shutdown) {
+            Err(error) if error.kind() == ErrorKind::Cancelled => return,
+            guard => guard.unwrap(),
+        };
+        journal.note("granted", [guard.fence(), asked, micros()]);
+        // At times for longer than a lease, so that most faults find a holder that has had renewals.
+        for _ in 0..if fastrand::u8(..4) == 0 { 400 } else { 3 } {
+            let before = micros();
+            if guard.lost().is_cancelled() || shutdown.is_cancelled() {
+                break;
+            }
+            journal.note("holds", [guard.fence(), before]);
+            thread::sleep(Duration::from_millis(5));
+        }
+        drop(guard);
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn value_key(round: u64) -> String {
+    format!("value{round}")
+}
+
+fn keep_loading(locks: &Locks, journal: &Journal, shutdown: &Cancel) {
+    while !shutdown.wait_timeout(Duration::from_millis(20)) {
+        let (round, own) = (micros() / ROUND_MICROS, fastrand::u64(..));
+        let load = || {
+            journal.note("loads", [round, micros()]);
+            thread::sleep(Duration::from_millis(100));
+            Ok(own)
+        };
+        match locks.get_or_load(value_key(round), Duration::from_secs(3600), load) {
+            Ok(value) if value != own => journal.note("shares", [round, value]),
+            Ok(_) => {}
+            Err(error) => assert!(error.is_transient(), "{error}"),
+        }
+    }
+}
+
+fn keep_asking(redis: &Redis, journal: &Journal, shutdown: &Cancel) {
+    let limiter = RateLimiter::builder(redis, RATE, Duration::from_secs(1)).burst(BURST);
+    let limiter = limiter.build().unwrap();
+    while !shutdown.wait_timeout(Duration::from_millis(10)) {
+        let (asked, cost) = (micros(), fastrand::u64(1..=3));
+        match limiter.check_n(LIMIT, cost) {
+            Ok(decision) if decision.is_allowed => journal.note("allowed", [asked, micros(), cost]),
+            Ok(_) => {}
+            Err(error) => assert!(error.is_transient(), "{error}"),
+        }
+    }
+}
+
+fn consume(redis: &Redis, journal: &Journal, shutdown: &Cancel) {
+    let consumer = Consumer::builder(redis, STREAM, "workers").threads(3).retry_after(RETRY_AFTER);
+    let handle = |job: Delivery<(u64, u64)>| {
+        let (number, kind) = job.fields;
+        journal.note("starts", [number, kind, micros()]);
+        match kind {
+            SLOW => thread::sleep(RETRY_AFTER * 3 / 2),
+            ALWAYS_FAILS => return Err("it always fails"),
+            FAILS_AT_FIRST if job.deliveries == 1 => return Err("it fails at first"),
+            _ => {}
+        }
+        journal.note("handled", [number]);
+        Ok(())
+    };
+    consumer.max_deliveries(3).build().unwrap().run(shutdown, handle).unwrap();
+}
