@@ -1,27 +1,26 @@
-//! A fixed-window rate limiter. The script counts and sets the expiry in one step.
+//! A limit of 100 requests an hour for each user, of which 3 may come at once.
 
 use std::time::Duration;
 use std::{env, process};
 
+use redial::Redis;
+use redial::patterns::RateLimiter;
 use redial::prelude::*;
 
-const LIMIT: u64 = 3;
-const WINDOW: Duration = Duration::from_secs(60);
-const COUNT_REQUEST: &str = "
-    local count = redis.call('INCR', KEYS[1])
-    if count == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
-    return count";
-
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let pool = Pool::new(env::var("REDIS_URL")?)?;
-    let count_request = Script::new(COUNT_REQUEST);
+    let redis = Redis::new(env::var("REDIS_URL")?)?;
+    let limiter = RateLimiter::builder(&redis, 100, Duration::from_secs(3600)).burst(3).build()?;
     let key = format!("redial-example:{}:requests:ada", process::id());
 
     for request in 1..=5 {
-        let count: u64 = count_request.call(&mut pool.get()?, &key, WINDOW.as_millis())?;
-        println!("request {request}: {}", if count <= LIMIT { "allowed" } else { "refused" });
-        assert_eq!(count, request);
+        let decision = limiter.check(&key)?;
+        if decision.is_allowed {
+            println!("request {request}: allowed, and {} more would be", decision.remaining);
+        } else {
+            println!("request {request}: refused, try again in {:.0?}", decision.retry_after);
+        }
+        assert_eq!(decision.is_allowed, request <= 3);
     }
-    pool.get()?.del(&key)?;
+    redis.conn().del(&key)?;
     Ok(())
 }

@@ -1,10 +1,10 @@
-//! A consumer group: one consumer stops before it acknowledges, and another takes over.
+//! A consumer group: threads pack orders, a failure is tried again, and a bad entry is set aside.
 
 use std::time::Duration;
 use std::{env, process};
 
-use redial::Fallible;
-use redial::commands::{AutoClaim, ReadOptions, StreamId, StreamPosition};
+use redial::Redis;
+use redial::patterns::{Consumer, Delivery};
 use redial::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -15,34 +15,34 @@ struct Order {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let mut conn = redial::dial(env::var("REDIS_URL")?)?;
-    let orders = format!("redial-example:{}:orders", process::id());
-    conn.xgroup_create_mkstream(&orders, "packers", StreamPosition::Start)?;
+    let redis = Redis::new(env::var("REDIS_URL")?)?;
+    let orders = format!("{{redial-example:{}}}:orders", process::id());
+    let set_aside = format!("{orders}:set-aside");
+    redis.conn().xadd(&orders, [("item", "sugar"), ("count", "plenty")])?;
     for (item, count) in [("tea", 2), ("cups", 6), ("milk", 1)] {
-        conn.xadd(&orders, Fields(Order { item: item.into(), count }))?;
+        redis.conn().xadd(&orders, Fields(Order { item: item.into(), count }))?;
     }
 
-    conn.xadd(&orders, [("item", "sugar"), ("count", "plenty")])?;
-
-    let read = ReadOptions::new().block(Duration::from_secs(1));
-    conn.xreadgroup::<String, Fields<Order>>("packers", "crashed", &orders, read.count(1))?;
-
-    // A real consumer would only claim what has been pending for a while.
-    let AutoClaim::<Fallible<Fields<Order>>> { mut entries, .. } =
-        conn.xautoclaim(&orders, "packers", "working", Duration::ZERO, StreamId::MIN, 10)?;
-    for (_stream, new) in conn.xreadgroup::<String, _>("packers", "working", &orders, read)? {
-        entries.extend(new);
-    }
-    for entry in &entries {
-        // An entry that can't be read is acknowledged too, or it would come back forever.
-        match &entry.fields.0 {
-            Ok(Fields(order)) => println!("{}: packed {order:?}", entry.id),
-            Err(error) => println!("{}: set aside: {error}", entry.id),
+    let packers = Consumer::builder(&redis, &orders, "packers")
+        .threads(2)
+        .retry_after(Duration::from_millis(500))
+        .dead_letters(&set_aside)
+        .on_error(|error| println!("{error}"))
+        .build()?;
+    let shutdown = Cancel::new();
+    packers.run(&shutdown, |delivery: Delivery<Fields<Order>>| {
+        let Fields(order) = delivery.fields;
+        if order.item == "milk" && delivery.deliveries == 1 {
+            return Err("the milk is not in yet");
         }
-        conn.xack(&orders, "packers", entry.id)?;
-    }
+        println!("{}: packed {order:?}", delivery.id);
+        if order.item == "milk" {
+            shutdown.cancel(); // A service would do this at a signal.
+        }
+        Ok(())
+    })?;
 
-    assert_eq!((entries.len(), conn.xpending(&orders, "packers")?.count), (4, 0));
-    conn.del(&orders)?;
+    assert_eq!(redis.conn().xlen(&set_aside)?, 1);
+    redis.conn().del([&orders, &set_aside])?;
     Ok(())
 }
