@@ -91,10 +91,11 @@ impl<T> Backlog<T> {
     }
 
     /// Waits until enough can be taken to be worth a round trip. Returns `None` once stopped.
-    pub fn await_room(&self, retries_at: Instant) -> Option<Room> {
+    pub fn await_room(&self, retries_at: Option<Instant>) -> Option<Room> {
         let mut entries = lock(&self.entries);
         while !entries.is_stopping {
-            let wants_retries = entries.has_given_back || clock::now() >= retries_at;
+            let wants_retries =
+                entries.has_given_back || retries_at.is_some_and(|at| clock::now() >= at);
             let ahead = if wants_retries { 0 } else { entries.pace.ahead() };
             let (most, in_hand) = (self.threads + ahead, entries.in_hand());
             let wanted = most - (ahead / 2).max(1);

@@ -80,13 +80,18 @@ impl<'a> Group<'a> {
         Ok(entries.map(first).collect())
     }
 
-    /// Takes entries that are due for a retry, and tells whether there may be more.
-    pub fn claim<T: FromReply>(&self, count: usize) -> Result<(Vec<Taken<T>>, bool)> {
-        let args = (&self.consumer, millis(self.settings.retry_after), count);
-        let (idle, claimed): (usize, Vec<(_, Converted<T>, _)>) =
+    /// Takes entries that are due for a retry, and returns the id to go on after if there may be more.
+    pub fn claim<T: FromReply>(
+        &self,
+        count: usize,
+        after: Option<StreamId>,
+    ) -> Result<(Vec<Taken<T>>, Option<StreamId>)> {
+        let start = after.map_or("-".to_owned(), |id| format!("({id}"));
+        let args = (&self.consumer, millis(self.settings.retry_after), count, start);
+        let (last, claimed): (_, Vec<(_, Converted<T>, _)>) =
             self.run(&self.claim, (), args, self.taking())?;
         let again = |(id, Converted(fields), deliveries)| Delivery { id, deliveries, fields };
-        Ok((claimed.into_iter().map(again).collect(), idle == count))
+        Ok((claimed.into_iter().map(again).collect(), last))
     }
 
     pub fn acknowledge(&self, ids: &[StreamId]) -> Result<()> {

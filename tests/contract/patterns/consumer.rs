@@ -10,6 +10,7 @@ use redial::Redis;
 use redial::commands::{ReadOptions, StreamPosition};
 use redial::patterns::{Consumer, ConsumerBuilder, Delivery};
 use redial::prelude::*;
+use testbed::Peer;
 
 use super::HOUR;
 use crate::cases::*;
@@ -265,4 +266,26 @@ fn a_lasting_error_ends_the_run_and_loses_nothing() {
     server.thaw();
     redis.close();
     fails(run(consumer, &Cancel::new()), ErrorKind::Closed);
+}
+
+#[test]
+fn entries_that_keep_failing_starve_neither_each_other_nor_new_ones() {
+    let server = Server::start();
+    let redis = Redis::new(server.url()).unwrap();
+    let (retry_after, seen) = (Duration::from_millis(10), Mutex::new(BTreeMap::new()));
+    // Each round trip and each handler outlasts `retry_after`.
+    let far = Peer::distant(server.port(), retry_after * 2);
+    let theirs = Redis::new(format!("redis://127.0.0.1:{}", far.port())).unwrap();
+    let consumer = Consumer::builder(&theirs, "jobs", "group");
+    let fail = |job: Job| {
+        seen.lock().unwrap().insert(job.fields.1, job.deliveries);
+        thread::sleep(retry_after);
+        Err("the database is down".into())
+    };
+    add_jobs(&redis, "jobs", 0..4);
+    consuming([consumer.retry_after(retry_after).max_deliveries(u64::MAX)], fail, |_| {
+        wait_until("each is tried again", || {
+            seen.lock().unwrap().values().filter(|&&deliveries| deliveries >= 2).count() == 4
+        });
+    });
 }
