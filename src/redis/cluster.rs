@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::Redis;
 use super::conn::handle;
@@ -223,6 +223,7 @@ impl ClusterBuilder {
         }
         let settings = ClusterSettings {
             seeds: seeds.into_iter().map(|seed| seed.address).collect(),
+            informant: Weak::new(),
             pool: self.pool,
             routing: self.routing,
             addresses: self.addresses,

@@ -199,3 +199,36 @@ fn a_lock_has_the_key_and_the_channel_that_other_releases_expect() {
         server.cli(&["PUBLISH", "lock:released", ""]);
     });
 }
+
+#[test]
+fn the_client_counts_resets_and_closes_the_connections_of_its_locks() {
+    on_every_client(|case| {
+        let (redis, key) = (case.client(), &case.key("lock"));
+        let locks = renewed(&redis);
+        let dials_for_a_lock = || {
+            // The client's own dials are then over.
+            redis.warm().unwrap();
+            let before = redis.total_stats().dials;
+            locks.try_lock(key).unwrap().unwrap().release().unwrap();
+            redis.total_stats().dials - before
+        };
+        assert!(dials_for_a_lock() > 0);
+        redis.reset();
+        assert!(dials_for_a_lock() > 0);
+        let guard = locks.try_lock(key).unwrap().unwrap();
+        redis.close();
+        wait_until("the lock is lost", || guard.lost().is_cancelled());
+        fails(locks.try_lock(key), ErrorKind::Closed);
+    });
+}
+
+#[test]
+fn locks_find_a_cluster_whose_seed_has_gone_before_their_first_use() {
+    let cluster = testbed::Cluster::start();
+    let seed = &cluster.nodes[0];
+    let redis = Redis::new(format!("redis+cluster://127.0.0.1:{}", seed.port())).unwrap();
+    let (locks, key) = (lasting(&redis), cluster.key_on(1, "lock"));
+    redis.warm().unwrap();
+    seed.freeze();
+    assert!(locks.lock_timeout(key, PATIENCE).unwrap().is_some());
+}
