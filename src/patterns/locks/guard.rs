@@ -76,11 +76,11 @@ impl LockGuard {
         if self.lost().is_cancelled() {
             return Ok(());
         }
-        let Settings { users, release, .. } = &*self.keeper.settings;
+        let Settings { users, release, lease, .. } = &*self.keeper.settings;
         let Grant { key: lock, token, .. } = &*self.grant;
         // Through the user's client, so that its cache forgets that the key was missing.
         release.call::<()>(
-            &mut users.conn(),
+            &mut users.conn().with_timeout(*lease),
             (lock, key),
             (token, channel_of(lock), value, life_millis),
         )?;

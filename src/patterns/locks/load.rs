@@ -15,7 +15,7 @@ impl Locks {
     /// stores the result for `keep_for`, while the others wait for it.
     ///
     /// If that caller fails, panics or dies, another takes over. One that has lost its lock during
-    /// the load returns its value, and does not store it. After waiting for
+    /// the load, or can't reach the server then, returns its value without storing it. After waiting for
     /// [`load_timeout`](super::LocksBuilder::load_timeout), a caller fails with
     /// [`Timeout`](crate::ErrorKind::Timeout). If the client has a cache, a value comes from that.
     ///
@@ -56,8 +56,10 @@ impl Locks {
             Outcome::Loaded(value) => Ok(value),
             Outcome::Granted(guard) => {
                 let value = load()?;
-                guard.store(&key, &value, millis(keep_for))?;
-                Ok(value)
+                match guard.store(&key, &value, millis(keep_for)) {
+                    Err(error) if !error.has_transient_cause() => Err(error.into()),
+                    _ => Ok(value),
+                }
             }
             Outcome::Held => {
                 let why = format!("another caller has been loading the value for over {limit:?}");

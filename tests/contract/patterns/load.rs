@@ -8,7 +8,7 @@ use redial::prelude::*;
 use redial::{Error, Redis};
 
 use super::HOUR;
-use super::locks::{await_listener, lasting};
+use super::locks::{LEASE, await_listener, lasting};
 use crate::cases::*;
 use crate::support::{AppError, BRIEF, Server, fails, some, wait_until};
 
@@ -98,4 +98,12 @@ fn a_waiter_takes_over_from_a_loader_that_has_died_and_gives_up_on_a_slow_one() 
         server.cli(&["PUBLISH", "late:loading:{late}:released", ""]);
     });
     fails(lasting(&redis).get_or_load("new", std::time::Duration::ZERO, never), ErrorKind::Misuse);
+}
+
+#[test]
+fn a_loader_whose_server_has_gone_still_gets_its_value() {
+    let server = Server::start();
+    let locks = Locks::builder(&Redis::new(server.url()).unwrap()).lease(LEASE).build().unwrap();
+    let load = || Ok((server.freeze(), 7).1);
+    assert_eq!(locks.get_or_load("key", HOUR, load).unwrap(), 7);
 }
