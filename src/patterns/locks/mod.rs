@@ -99,7 +99,8 @@ impl Locks {
     /// Waits for the lock for up to `limit`, and returns `None` if another still has it then.
     ///
     /// It keeps trying through transient errors, and returns one only if that is how the last
-    /// attempt has ended. However short the limit is, the server gets half a second to answer.
+    /// attempt has ended. However short the limit is, the server gets half a second to answer, or
+    /// most of the lease if that is less.
     pub fn lock_timeout(&self, name: impl Arg, limit: Duration) -> Result<Option<LockGuard>> {
         self.lock(name, Patience::For(limit))
     }
