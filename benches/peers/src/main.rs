@@ -1,9 +1,11 @@
 //! `peers [FILTER]` measures every workload whose name has the filter in it, and prints Markdown.
+//! `peers instructions [FILTER]` counts instructions instead.
 //! Each measurement is a process of its own: `peers measure CLIENT WORKLOAD PORT CALLS`.
 
 mod chart;
 mod clients;
 mod data;
+mod instructions;
 mod measure;
 mod report;
 mod rounds;
@@ -18,6 +20,11 @@ fn main() -> Result {
         && verb == "measure"
     {
         return clients::run(client, workload, port.parse()?, calls.parse()?);
+    }
+    if let [verb, filter @ ..] = &arguments[..]
+        && verb == "instructions"
+    {
+        return instructions::print_table(filter.first().map_or("", String::as_str));
     }
     let filter = arguments.first().map_or("", String::as_str);
     let results = rounds::run(filter)?;

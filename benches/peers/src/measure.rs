@@ -36,10 +36,17 @@ pub fn batches(count: usize, size: usize, mut batch: impl FnMut() -> Result<bool
     let mut repeat = |count| (0..count).try_for_each(|_| require(batch()?));
     repeat(count / 10)?;
     let before = cpu_micros()?;
-    repeat(count)?;
+    measured(&mut || repeat(count))?;
     println!("cpu {}", (cpu_micros()? - before) / (count * size) as f64);
     println!("peak {}", memory("VmHWM:")? / 1024.0);
+    println!("repeats {}", count * size);
     Ok(())
+}
+
+/// Callgrind counts what happens inside the function of this name.
+#[inline(never)]
+fn measured(work: &mut dyn FnMut() -> Result) -> Result {
+    std::hint::black_box(work())
 }
 
 /// How much the process grows for each key that it reads.

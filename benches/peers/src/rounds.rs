@@ -21,7 +21,7 @@ const CACHED_OR_NOT: &[&str] = &["redial Cache", "redial Pool"];
 const CLUSTERS: &[&str] = &["redial pooled", "redial multiplexed"];
 
 /// The name, the title, the clients, and how many calls or threads.
-const WORKLOADS: &[(&str, &str, &[&str], usize)] = &[
+pub const WORKLOADS: &[(&str, &str, &[&str], usize)] = &[
     ("get", "GET", ALONE, 50_000),
     ("pipeline-get", "Pipeline of 1,000 GETs", ALONE, 1000),
     ("pipeline-get-borrowed", "The same, reused, with borrowed replies", SCALING, 2000),
@@ -137,7 +137,7 @@ pub fn run(filter: &str) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn start_servers(workload: &str, pki: &Pki) -> Result<Vec<Server>> {
+pub fn start_servers(workload: &str, pki: &Pki) -> Result<Vec<Server>> {
     if workload.ends_with("cluster") {
         let cluster = testbed::Cluster::start();
         data::prepare(&mut redial::Cluster::new(cluster.urls())?.get()?, workload)?;
