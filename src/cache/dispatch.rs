@@ -9,7 +9,7 @@ use super::pass_through::PassThrough;
 use super::{LocalCache, by_key};
 use crate::catalog::{Batch, Caching, Command, Effect, Request};
 use crate::client::{Exclusive, Pipeline, Replies};
-use crate::codec::{ArgList, Frame, Parser, Pushes};
+use crate::codec::{ArgList, Frame, Parser};
 use crate::error::Result;
 use crate::node::Latest;
 use crate::wait::{Limits, Wait, clock};
@@ -55,8 +55,7 @@ impl LocalCache {
         let Some(reply) = reply.filter(is_usable) else { return Ok(false) };
         self.counters[stripe].hits.fetch_add(1, Ordering::Relaxed);
         latest.cache_hit = Some(true);
-        let mut parser = Parser::new(self.options.max_reply_bytes);
-        parser.feed(reply, latest.empty_frame(), Pushes::Skip).map(|_| true)
+        Parser::add_whole(reply, latest.empty_frame(), self.options.max_reply_bytes).map(|()| true)
     }
 
     fn look_up_or_pass_through(

@@ -133,6 +133,11 @@ impl Conn {
                 }
                 conn.session.answered(frame);
                 found(frame.latest());
+                let run = conn.stream.read_short_run(frame, conn.pending())?;
+                if !run.is_empty() {
+                    conn.stream.allow_for(conn.session.all_accepted(run.len()));
+                    run.for_each(&mut found);
+                }
                 if !goes_on(&conn.stream) {
                     break;
                 }
@@ -151,13 +156,11 @@ impl Outbox<'_> {
         self.add(batch, 0..batch.len())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, batch: &Batch, range: std::ops::Range<usize>) -> Result<()> {
         let commands = &batch.commands()[range.clone()];
         self.0.admit(commands)?;
-        for &command in commands {
-            self.0.session.sent(command);
-        }
+        self.0.session.all_sent(commands);
         self.0.allow_read_ahead();
         self.0.stream.write(batch.encoded(range))
     }

@@ -1,6 +1,7 @@
 //! RESP over a buffered stream, and the one place that decides a stream is broken.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::catalog::Request;
@@ -194,6 +195,14 @@ impl RespStream {
     pub fn read(&mut self, frame: &mut Frame, pushes: Pushes) -> Result<()> {
         while !self.read_some(frame, pushes)? {}
         Ok(())
+    }
+
+    /// Between replies, adds up to `most` short ones that have been buffered. Returns where they start.
+    #[inline]
+    pub fn read_short_run(&mut self, frame: &mut Frame, most: usize) -> Result<Range<usize>> {
+        let (used, roots) = self.parser.feed_short_run(self.io.buffer(), frame, most)?;
+        self.io.consume(used);
+        Ok(roots)
     }
 
     /// Like [`read`](Self::read), for a reply whose first line, or part of it, has been taken from

@@ -167,3 +167,62 @@ fn a_large_pipeline_gets_through_a_proxy_that_stops_reading_until_its_replies_ar
         echo_much(&mut Mux::new(options).unwrap().get().unwrap());
     }
 }
+
+#[test]
+fn short_replies_keep_their_places_among_all_others() {
+    each_kind(|redis, mut pipeline| {
+        let (mut conn, mut random) = (redis.conn(), fastrand::Rng::with_seed(1));
+        conn.set("text", "é").unwrap();
+        let mut expected = Vec::new();
+        for _ in 0..5000 {
+            let longest = [3, 30, 1100][random.usize(..3)];
+            let text = "é".repeat(random.usize(..longest));
+            let (name, args, reply) = match random.u8(..12) {
+                0 => ("SET", vec!["other", "value"], Ok(some("OK"))),
+                1 => ("GET", vec!["missing"], Ok(None)),
+                2 => ("LLEN", vec!["text"], Err(ErrorKind::Server)),
+                3 => ("STRLEN", vec!["text"], Ok(some("2"))),
+                _ => ("ECHO", vec![&text[..]], Ok(some(&text))),
+            };
+            expected.push((pipeline.call::<Option<String>>(name, args), reply));
+        }
+        let replies = conn.run(pipeline.allow_errors()).unwrap();
+        for (slot, reply) in expected {
+            assert_eq!(replies.get(slot).map_err(|error| error.kind()), reply);
+        }
+    });
+}
+
+#[test]
+fn a_short_reply_is_held_to_the_limit_wherever_it_stands() {
+    both(|redis| {
+        let mut pipeline = Pipeline::new();
+        for length in [1, 1, 900] {
+            pipeline.call::<()>("ECHO", "x".repeat(length));
+        }
+        let mut conn = redial::dial(redis.options().max_reply_bytes(800)).unwrap();
+        assert_eq!(conn.run(&pipeline).unwrap_err().kind(), ErrorKind::TooLarge);
+    });
+}
+
+#[test]
+fn halves_of_a_character_in_two_replies_are_not_text() {
+    both(|redis| {
+        let (mut conn, mut pipeline) = (redis.conn(), Pipeline::new());
+        // Strings that are not short lie side by side in memory.
+        for padding in [&[][..], &[b'x'; 1000]] {
+            let parts =
+                [b"fine".to_vec(), [padding, b"\xc3"].concat(), [b"\xa9", padding].concat()];
+            conn.del("list").unwrap();
+            conn.rpush("list", &parts).unwrap();
+            let error = conn.lrange::<String>("list", 0, -1).unwrap_err();
+            assert!(error.to_string().contains("element 1"), "{error}");
+            assert_eq!(conn.lrange::<Vec<u8>>("list", 0, -1).unwrap(), parts);
+
+            pipeline.clear();
+            parts.iter().for_each(|part| _ = pipeline.call::<()>("ECHO", part));
+            let error = conn.run(&pipeline).unwrap().all::<Option<String>>().unwrap_err();
+            assert_eq!((error.kind(), error.position()), (ErrorKind::Conversion, Some(1)));
+        }
+    });
+}

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Pipeline, Slot};
 use crate::catalog::Spread;
-use crate::codec::{Frame, FromReply, Kind, Reply, with_room};
+use crate::codec::{Frame, FromReply, Kind, Reply};
 use crate::error::{Error, ErrorKind, Progress, Result, ServerError};
 
 /// The replies to one run of a [`Pipeline`], ready to be converted.
@@ -34,14 +34,7 @@ impl Replies {
     /// Converts every reply to the same type, in order. To keep error replies, ask for
     /// [`Value`](crate::Value).
     pub fn all<T: FromReply>(&self) -> Result<Vec<T>> {
-        let mut values = with_room(self.roots.len())?;
-        for reply in self.iter() {
-            match reply.to() {
-                Ok(value) => values.push(value),
-                Err(error) => return Err(error.at_position(values.len())),
-            }
-        }
-        Ok(values)
+        self.frame.convert_all(self.frame.all_nodes(), self.iter(), Error::at_position)
     }
 
     /// Lends every reply, in order, without allocating. Reading an error reply returns that error.

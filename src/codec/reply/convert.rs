@@ -1,7 +1,9 @@
 //! The conversion trait, and the conversions to single values.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::frame::Frame;
 use super::tokens::parse_float;
 use super::view::{Reply, not_utf8};
 use crate::codec::with_room;
@@ -72,15 +74,9 @@ pub trait FromReply: Sized {
     /// Override it for a row type that takes several elements of a flat array.
     #[inline]
     fn vec_from_reply(reply: Reply<'_>) -> Result<Vec<Self>> {
-        let elements = reply.into_elements()?;
-        let mut values = with_room(elements.len())?;
-        for element in elements {
-            match element.to() {
-                Ok(value) => values.push(value),
-                Err(error) => return Err(error.within(format_args!("element {}", values.len()))),
-            }
-        }
-        Ok(values)
+        let ((frame, nodes), elements) = (reply.nodes(), reply.into_elements()?);
+        let blame = |error: Error, index| error.within(format_args!("element {index}"));
+        frame.convert_all(nodes, elements, blame)
     }
 
     /// Whether `Option<Self>` takes this reply, though it is not nil, for `None`.
@@ -95,6 +91,38 @@ pub trait FromReply: Sized {
 
     #[doc(hidden)]
     const ACCEPTS_QUEUED: bool = false;
+
+    /// The conversion from a bulk string that is known to be UTF-8, if that saves work.
+    #[doc(hidden)]
+    const FROM_TEXT: Option<fn(&str) -> Self> = None;
+}
+
+impl Frame {
+    /// Converts `replies`, which are among `nodes`. Checking all of their text at once is much cheaper
+    /// than checking each. `blame` adds to an error which one has failed.
+    #[inline(always)]
+    pub(crate) fn convert_all<'a, T: FromReply>(
+        &self,
+        nodes: Range<usize>,
+        replies: impl ExactSizeIterator<Item = Reply<'a>>,
+        blame: impl FnOnce(Error, usize) -> Error,
+    ) -> Result<Vec<T>> {
+        let (start, text) = T::FROM_TEXT.and_then(|_| self.text_among(nodes)).unwrap_or_default();
+        let mut values = with_room(replies.len())?;
+        for reply in replies {
+            let checked = |range: Range<usize>| {
+                text.get(range.start.wrapping_sub(start)..range.end.wrapping_sub(start))
+            };
+            match T::FROM_TEXT.zip(reply.small_bulk_range().and_then(checked)) {
+                Some((from_text, text)) => values.push(from_text(text)),
+                None => match reply.to() {
+                    Ok(value) => values.push(value),
+                    Err(error) => return Err(blame(error, values.len())),
+                },
+            }
+        }
+        Ok(values)
+    }
 }
 
 impl FromReply for () {
@@ -201,11 +229,11 @@ impl FromReply for Vec<u8> {
 impl FromReply for String {
     #[inline(always)]
     fn from_reply(reply: Reply<'_>) -> Result<Self> {
-        if let Some(Ok(text)) = reply.small_bulk().map(str::from_utf8) {
-            return Ok(text.to_owned());
-        }
-        String::from_utf8(reply.into_bytes()?).map_err(|error| not_utf8(error.utf8_error()))
+        // The copy is aligned, so it is quicker to check than the frame's bytes.
+        String::from_utf8(Vec::from_reply(reply)?).map_err(|error| not_utf8(error.utf8_error()))
     }
+
+    const FROM_TEXT: Option<fn(&str) -> Self> = Some(str::to_owned);
 }
 
 macro_rules! pointers {
@@ -222,6 +250,10 @@ pointers!(Box<str>: String, Arc<str>: String, Box<[u8]>: Vec<u8>, Arc<[u8]>: Vec
 
 impl<T: FromReply> FromReply for Option<T> {
     const ACCEPTS_ERROR: bool = T::ACCEPTS_ERROR;
+    const FROM_TEXT: Option<fn(&str) -> Self> = match T::FROM_TEXT {
+        Some(_) => Some(|text| T::FROM_TEXT.map(|from_text| from_text(text))),
+        None => None,
+    };
 
     #[inline]
     fn from_reply(reply: Reply<'_>) -> Result<Self> {

@@ -1,12 +1,17 @@
 //! Replies as they are kept between reading and converting: their payloads in one buffer, and a
-//! flat index of their elements in the order of the wire.
+//! flat index of their elements in the order of the wire. There can be gaps between the payloads.
 
 use std::mem;
+use std::ops::Range;
 use std::sync::PoisonError;
 
+use super::tokens::short_reply;
 use crate::codec::{BufferUsage, copy, reserve};
 use crate::error::Result;
 use crate::wait::{Mutex, OnceLock, lock};
+
+/// Past this many bytes a frame keeps no headers, as the limit on a reply does not count them.
+const MOST_WITH_HEADERS: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
@@ -50,6 +55,15 @@ pub(super) struct Node {
     /// The value of an integer or boolean, the offset of a text, the index of a large string,
     /// or the number of nodes below an aggregate.
     pub data: u64,
+}
+
+impl Node {
+    /// Where in the frame's buffer it is, if it is a bulk string there.
+    #[inline(always)]
+    pub fn small_bulk_range(&self) -> Option<Range<usize>> {
+        let start = self.data as usize;
+        (self.kind == Kind::Bulk).then(|| start..start + self.len as usize)
+    }
 }
 
 /// A large string, which can be lent for as long as the frame is borrowed or else moved out.
@@ -119,12 +133,12 @@ impl RawReplies {
 
 impl Frame {
     pub(crate) fn with_room_for(replies: usize) -> Self {
-        let bytes = Vec::with_capacity(replies * 16);
+        let bytes = Vec::with_capacity(replies * 24);
         Self { nodes: Vec::with_capacity(replies), bytes, ..Self::default() }
     }
 
     /// Forgets all replies, and keeps a modest amount of memory for the next.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn clear(&mut self) {
         if self.nodes.is_empty() && !self.usage[0].keeps_little {
             return;
@@ -195,6 +209,20 @@ impl Frame {
         }
     }
 
+    /// The part of the buffer that has the small bulk strings among `nodes`, and where it starts, if
+    /// all of it is UTF-8.
+    pub(super) fn text_among(&self, nodes: Range<usize>) -> Option<(usize, &str)> {
+        let mut strings = self.nodes[nodes].iter().filter_map(Node::small_bulk_range);
+        let first = strings.next()?;
+        let end = strings.next_back().map_or(first.end, |last| last.end);
+        Some((first.start, str::from_utf8(self.bytes.get(first.start..end)?).ok()?))
+    }
+
+    #[inline]
+    pub(crate) fn all_nodes(&self) -> Range<usize> {
+        0..self.nodes.len()
+    }
+
     /// The node that follows the reply or element at `index`.
     #[inline]
     pub(crate) fn after(&self, index: usize) -> usize {
@@ -229,6 +257,38 @@ impl Frame {
         reserve(&mut self.nodes, 1)?;
         self.nodes.push(Node { kind, len: text.len() as u32, data: self.bytes.len() as u64 });
         self.extend_text(text)
+    }
+
+    /// Moves the short replies at the start of `input` here, up to `most` of them, and returns the sum
+    /// of their lengths. It is quickest to copy them in one piece, with their headers.
+    pub(super) fn push_short_run(&mut self, input: &mut &[u8], most: usize) -> Result<usize> {
+        // No short reply has fewer bytes than `+OK`.
+        let most = most.min(input.len() / 5);
+        reserve(&mut self.nodes, most)?;
+        if self.bytes.len() >= MOST_WITH_HEADERS {
+            return self.push_each_short(input, most);
+        }
+        let end = self.bytes.len() + input.len();
+        let (mut rest, mut lengths) = (*input, 0);
+        for _ in 0..most {
+            let Some((kind, text, after)) = short_reply(rest) else { break };
+            let offset = end - after.len() - "\r\n".len() - text.len();
+            self.nodes.push(Node { kind, len: text.len() as u32, data: offset as u64 });
+            (rest, lengths) = (after, lengths + text.len());
+        }
+        self.extend_text(&input[..input.len() - rest.len()])?;
+        *input = rest;
+        Ok(lengths)
+    }
+
+    fn push_each_short(&mut self, input: &mut &[u8], most: usize) -> Result<usize> {
+        let start = self.bytes.len();
+        for _ in 0..most {
+            let Some((kind, text, after)) = short_reply(input) else { break };
+            self.push_text(kind, text)?;
+            *input = after;
+        }
+        Ok(self.bytes.len() - start)
     }
 
     #[inline(always)]

@@ -1,10 +1,11 @@
 //! The RESP2 and RESP3 parser. It sees bytes, never a socket, and can stop and resume anywhere.
 
 use std::mem;
+use std::ops::Range;
 
 use super::frame::{Frame, Kind, LargeString, Mark, Node};
 use super::tokens::{
-    integer, is_decimal, length, not_resp, parse_float, protocol, short_reply, short_string,
+    LONGEST_SHORT, integer, is_decimal, length, not_resp, parse_float, protocol, short_reply,
 };
 use super::value::Value;
 use crate::codec::{no_memory, reserve};
@@ -110,14 +111,38 @@ impl Parser {
         pushes: Pushes,
     ) -> Result<(usize, bool)> {
         if self.root.is_none()
-            && let Some((kind, text, after)) = short_reply(input)
-            && text.len() + ELEMENT_COST <= self.limit
+            && let Some(used) = add_if_short(input, frame, self.limit)?
         {
-            frame.latest = frame.nodes.len();
-            frame.push_text(kind, text)?;
-            return Ok((input.len() - after.len(), true));
+            return Ok((used, true));
         }
         self.feed_any(input, frame, pushes)
+    }
+
+    /// Adds a reply that is known to be whole. A short one needs no parser.
+    #[cfg(feature = "cache")]
+    #[inline(always)]
+    pub fn add_whole(reply: &[u8], frame: &mut Frame, limit: usize) -> Result<()> {
+        if add_if_short(reply, frame, limit)?.is_none() {
+            Self::new(limit).feed_any(reply, frame, Pushes::Skip)?;
+        }
+        Ok(())
+    }
+
+    /// Between replies, adds the short ones at the start of `input` to `frame`, up to `most`. Returns
+    /// how many bytes that took, and where the replies start. None of them is an error or `QUEUED`.
+    #[inline]
+    pub fn feed_short_run(
+        &self,
+        input: &[u8],
+        frame: &mut Frame,
+        most: usize,
+    ) -> Result<(usize, Range<usize>)> {
+        let (first, mut rest) = (frame.nodes.len(), input);
+        if most > 0 && self.limit >= LONGEST_SHORT + ELEMENT_COST && short_reply(input).is_some() {
+            frame.push_short_run(&mut rest, most)?;
+            frame.latest = frame.nodes.len() - 1;
+        }
+        Ok((input.len() - rest.len(), first..frame.nodes.len()))
     }
 
     fn feed_any(
@@ -131,7 +156,7 @@ impl Parser {
             let root = *self.root.get_or_insert(frame.nodes.len());
             let element_ended = match self.state {
                 State::Line => {
-                    self.short_strings(&mut rest, frame)? || self.line(&mut rest, frame, pushes)?
+                    self.short_elements(&mut rest, frame)? || self.line(&mut rest, frame, pushes)?
                 }
                 _ => self.body(&mut rest, frame)?,
             };
@@ -180,27 +205,21 @@ impl Parser {
         }
     }
 
-    /// The fast path: takes a run of small bulk strings that have arrived whole. The last one is
+    /// The fast path: takes a run of short elements that have arrived whole. The last one is
     /// left for the caller to count.
     #[inline]
-    fn short_strings(&mut self, rest: &mut &[u8], frame: &mut Frame) -> Result<bool> {
-        if !self.line.is_empty() || self.streaming {
+    fn short_elements(&mut self, rest: &mut &[u8], frame: &mut Frame) -> Result<bool> {
+        if !self.line.is_empty() || self.streaming || short_reply(rest).is_none() {
             return Ok(false);
         }
         let wanted =
             self.open.last().and_then(|open| Some(open.expected? - open.seen)).unwrap_or(1);
-        let (mut taken, mut cost) = (0, 0);
-        while taken < wanted
-            && let Some((text, after)) = short_string(rest)
-        {
-            frame.push_text(Kind::Bulk, text)?;
-            cost += text.len() + ELEMENT_COST;
-            taken += 1;
-            *rest = after;
-        }
-        self.charge(cost)?;
+        let first = frame.nodes.len();
+        let lengths = frame.push_short_run(rest, wanted as usize)?;
+        let taken = frame.nodes.len() - first;
+        self.charge(lengths + taken * ELEMENT_COST)?;
         if let Some(open) = self.open.last_mut() {
-            open.seen += taken.saturating_sub(1);
+            open.seen += taken.saturating_sub(1) as u32;
         }
         Ok(taken > 0)
     }
@@ -430,5 +449,17 @@ impl Parser {
     fn too_large(&self) -> Error {
         let why = format!("the reply is larger than max_reply_bytes ({})", self.limit);
         Error::new(ErrorKind::TooLarge, why)
+    }
+}
+
+/// Adds the reply at the start of `input` if it is short and whole, and returns its size there.
+#[inline(always)]
+fn add_if_short(input: &[u8], frame: &mut Frame, limit: usize) -> Result<Option<usize>> {
+    match short_reply(input) {
+        Some((kind, text, after)) if text.len() + ELEMENT_COST <= limit => {
+            frame.latest = frame.nodes.len();
+            frame.push_text(kind, text).map(|()| Some(input.len() - after.len()))
+        }
+        _ => Ok(None),
     }
 }

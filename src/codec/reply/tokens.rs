@@ -3,18 +3,21 @@
 use super::frame::Kind;
 use crate::error::{Error, ErrorKind, Result};
 
+/// The most bytes in the text of a short reply.
+pub(super) const LONGEST_SHORT: usize = 999;
+
 /// The commonest replies, if one has arrived whole, and what follows it.
 #[inline(always)]
 pub(super) fn short_reply(input: &[u8]) -> Option<(Kind, &[u8], &[u8])> {
-    match input.strip_prefix(b"+OK\r\n") {
-        Some(after) => Some((Kind::Simple, b"OK", after)),
-        None => short_string(input).map(|(text, after)| (Kind::Bulk, text, after)),
+    match short_string(input) {
+        Some((text, after)) => Some((Kind::Bulk, text, after)),
+        None => Some((Kind::Simple, b"OK", input.strip_prefix(b"+OK\r\n")?)),
     }
 }
 
-/// A whole bulk string of up to 999 bytes at the start of `input`, and what follows it.
+/// A whole bulk string of up to [`LONGEST_SHORT`] bytes at the start of `input`, and what follows it.
 #[inline(always)]
-pub(super) fn short_string(input: &[u8]) -> Option<(&[u8], &[u8])> {
+fn short_string(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let digit = |byte: &u8| byte.is_ascii_digit().then(|| usize::from(byte - b'0'));
     let (length, rest) = match input {
         [b'$', a, b'\r', b'\n', rest @ ..] => (digit(a)?, rest),

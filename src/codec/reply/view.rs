@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::ops::Range;
 
 use super::convert::FromReply;
 use super::frame::{Frame, Kind, Node};
@@ -159,8 +160,18 @@ impl<'a> Reply<'a> {
     /// The commonest kind of reply, for conversions to take without a call.
     #[inline(always)]
     pub(super) fn small_bulk(&self) -> Option<&'a [u8]> {
-        let Node { kind, len, data } = self.node();
-        (kind == Kind::Bulk).then(|| &self.frame.bytes[data as usize..][..len as usize])
+        self.small_bulk_range().map(|range| &self.frame.bytes[range])
+    }
+
+    #[inline(always)]
+    pub(super) fn small_bulk_range(&self) -> Option<Range<usize>> {
+        self.node().small_bulk_range()
+    }
+
+    /// Its frame, and the nodes that it has there.
+    #[inline]
+    pub(super) fn nodes(&self) -> (&'a Frame, Range<usize>) {
+        (self.frame, self.index..self.frame.after(self.index))
     }
 
     #[inline(always)]
