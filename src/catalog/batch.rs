@@ -10,6 +10,9 @@ use super::{Command, Spec};
 use crate::codec::{ALWAYS_KEPT, Args, Large, Words, reusable, write_command};
 use crate::error::Result;
 
+/// About the bytes of a `SET` with a short key and value.
+const TYPICAL_COMMAND: usize = 64;
+
 pub(crate) static MULTI: LazyLock<Batch> = LazyLock::new(|| Batch::bare("MULTI"));
 pub(crate) static EXEC: LazyLock<Batch> = LazyLock::new(|| Batch::bare("EXEC"));
 
@@ -30,6 +33,15 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
+    /// Room is only a hint, so more than there is memory for is no error.
+    pub fn with_room_for(commands: usize) -> Self {
+        let mut batch = Self::default();
+        let _ = (batch.bytes.try_reserve(commands.saturating_mul(TYPICAL_COMMAND)))
+            .and_then(|()| batch.ends.try_reserve(commands))
+            .and_then(|()| batch.commands.try_reserve(commands));
+        batch
+    }
+
     /// One command of our own, without arguments.
     pub fn bare(name: &'static str) -> Self {
         let mut batch = Self::default();
@@ -64,7 +76,10 @@ impl Batch {
         let start = self.end();
         self.bytes.truncate(start);
         let skipped = write_command(&mut self.bytes, name, args, large)?;
-        Ok((Command::identify(name, &self.bytes[start..])?, skipped))
+        match self.commands.last() {
+            Some(&last) if last.is_repeated_by(name) => Ok((last, skipped)),
+            _ => Ok((Command::identify(name, &self.bytes[start..])?, skipped)),
+        }
     }
 
     /// Makes the command that was just encoded a part of the batch.
@@ -123,11 +138,13 @@ impl Batch {
     }
 
     /// Whether a command waits for whatever is added to a stream from the moment that it arrives.
+    #[inline]
     pub fn waits_from_now(&self, index: usize) -> bool {
-        let (command, mut words) = (self.commands[index], self.words(index));
+        let command = self.commands[index];
         if !(command.blocks() && command.spec.keys == Keys::Streams) {
             return false;
         }
+        let mut words = self.words(index);
         stream_options(&mut words);
         let keys = words.clone().count() / 2;
         words.skip(keys).any(|id| matches!(id, b"$" | b"+"))

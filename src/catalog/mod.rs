@@ -51,6 +51,14 @@ impl Command {
         }
     }
 
+    /// Whether any command that is called `name` is just like this one, and needs no lookup. The
+    /// rows of unknown commands and of subcommands have names that a caller may not use.
+    #[inline(always)]
+    fn is_repeated_by(self, name: &str) -> bool {
+        let is_one_word = !name.is_empty() && name.bytes().all(|byte| byte != b' ');
+        is_one_word && self.spec.name == name && self.spec.is_simple()
+    }
+
     fn identify_closely(found: Option<&'static Spec>, name: &str, encoded: &[u8]) -> Result<Self> {
         match found {
             Some(spec) => {

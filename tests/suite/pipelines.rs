@@ -226,3 +226,26 @@ fn halves_of_a_character_in_two_replies_are_not_text() {
         }
     });
 }
+
+#[test]
+fn a_capacity_is_only_a_hint() {
+    both(|redis| {
+        for capacity in [0, 1, usize::MAX] {
+            let mut pipeline = Pipeline::with_capacity(capacity);
+            (0..3).for_each(|number| _ = pipeline.call::<()>("ECHO", number));
+            assert_eq!(redis.conn().run(&pipeline).unwrap().all::<u64>().unwrap(), [0, 1, 2]);
+        }
+    });
+}
+
+#[test]
+fn a_name_is_checked_whatever_command_comes_before_it() {
+    both(|redis| {
+        for (first, args, name) in [("CLIENT", "ID", "CLIENT ID"), ("UNKNOWN", "x", "")] {
+            let mut pipeline = Pipeline::new();
+            pipeline.call::<()>(first, args);
+            pipeline.call::<()>(name, ());
+            assert_eq!(redis.conn().run(&pipeline).unwrap_err().kind(), ErrorKind::Misuse);
+        }
+    });
+}

@@ -67,6 +67,11 @@ impl Pipeline {
         }
     }
 
+    /// Like [`new`](Self::new), with room for about this many short commands. It grows as needed.
+    pub fn with_capacity(commands: usize) -> Self {
+        Self { batch: Batch::with_room_for(commands), ..Self::new() }
+    }
+
     /// A pipeline that is wrapped in `MULTI` and `EXEC`, so that nothing runs between its
     /// commands. The server undoes nothing if one of them fails as it runs.
     pub fn atomic() -> Self {

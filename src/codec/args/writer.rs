@@ -74,15 +74,13 @@ fn count_changed() -> Error {
 #[inline(always)]
 fn push_header(buffer: &mut Vec<u8>, marker: u8, length: usize) {
     // Made in a register: bytes that are stored singly and loaded together stall the processor.
-    let line = |text: u32| (u32::from(marker) | text << 8).to_le_bytes();
-    let digit = |n: usize| u32::from(b'0') + n as u32;
+    let line = |text: u64| (u64::from(marker) | text << 8).to_le_bytes();
+    let digit = |n: usize| u64::from(b'0') + n as u64;
     match length {
-        0..=9 => buffer.extend_from_slice(&line(digit(length) | 0x0a_0d_00)),
+        0..=9 => buffer.extend_from_slice(&line(digit(length) | 0x0a_0d_00)[..4]),
         10..=99 => {
-            buffer.extend_from_slice(&line(
-                digit(length / 10) | digit(length % 10) << 8 | 0x0d_00_00,
-            ));
-            buffer.push(b'\n');
+            let digits = digit(length / 10) | digit(length % 10) << 8;
+            buffer.extend_from_slice(&line(digits | 0x0a_0d_00_00)[..5]);
         }
         _ => {
             buffer.push(marker);
