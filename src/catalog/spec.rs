@@ -212,6 +212,12 @@ impl Keys {
         };
         match self {
             Self::None | Self::AskServer => {}
+            Self::Fixed { first: 1, count: 1 } => {
+                words.next();
+                if let Some(key) = words.next() {
+                    visit(key);
+                }
+            }
             Self::Fixed { first, count } => {
                 words.skip(first.into()).take(count.into()).for_each(visit)
             }

@@ -22,6 +22,10 @@ impl<'a> Words<'a> {
 
     #[inline]
     fn header(&mut self) -> Option<usize> {
+        if let [_, digit, b'\r', _, rest @ ..] = self.rest {
+            self.rest = rest;
+            return Some(usize::from(digit - b'0'));
+        }
         let mut length = 0;
         let mut at = 1;
         while let digit @ b'0'..=b'9' = *self.rest.get(at)? {

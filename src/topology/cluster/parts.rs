@@ -79,11 +79,15 @@ impl<'a> Parts<'a> {
         &self,
         parts: &[usize],
     ) -> impl Iterator<Item = (&Batch, Range<usize>)> + Clone {
-        parts.iter().flat_map(|&part| {
+        // In most rounds, nothing goes before any part.
+        let is_plain = self.redirects.is_empty() && self.probes.is_empty();
+        let (plain, others) = parts.split_at(if is_plain { parts.len() } else { 0 });
+        let others = others.iter().flat_map(|&part| {
             let is_asking = self.is_asking(part);
             let probe = self.probes.get(&part).map(|probe| with_asking(is_asking, (probe, 0..1)));
             probe.into_iter().flatten().chain(with_asking(is_asking, self.encoded(part)))
-        })
+        });
+        plain.iter().map(|&part| self.encoded(part)).chain(others)
     }
 
     pub fn needs(&self, parts: &[usize]) -> Needs {

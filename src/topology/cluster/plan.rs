@@ -51,6 +51,7 @@ pub(super) struct Plan {
 }
 
 /// Whether a command must reach every primary that there is by now.
+#[inline]
 pub(super) fn covers_every_primary(batch: &Batch, index: usize) -> bool {
     match batch.commands()[index].spec.spread {
         Spread::EveryPrimary(_) | Spread::EveryNode(_) => true,

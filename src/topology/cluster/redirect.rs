@@ -93,6 +93,7 @@ pub(super) fn with_asking(
 
 /// Takes the reply to one command from `roots`, after that to its `ASKING` if there was one. A
 /// command whose `ASKING` was denied is only redirected again, so the denial is its reply.
+#[inline]
 pub(super) fn next_reply(
     roots: &mut impl Iterator<Item = usize>,
     is_asking: bool,

@@ -2,16 +2,20 @@
 
 pub(super) const SLOTS: usize = 16_384;
 
-/// CRC-16/XMODEM of each byte.
-static CRC: [u16; 256] = {
-    let mut table = [0; 256];
-    let mut step = 0;
-    while step < 256 * 8 {
-        let crc = if step % 8 == 0 { (step / 8) as u16 * 256 } else { table[step / 8] };
-        table[step / 8] = (crc << 1) ^ if crc & 0x8000 == 0 { 0 } else { 0x1021 };
-        step += 1;
+/// `CRC[zeros][byte]` is the CRC-16/XMODEM of `byte` and then that many zeros.
+static CRC: [[u16; 256]; 8] = {
+    let mut tables = [[0; 256]; 8];
+    let mut byte = 0;
+    while byte < 256 {
+        let (mut crc, mut bit) = ((byte as u16) << 8, 0);
+        while bit < 64 {
+            crc = (crc << 1) ^ if crc & 0x8000 == 0 { 0 } else { 0x1021 };
+            tables[bit / 8][byte] = crc;
+            bit += 1;
+        }
+        byte += 1;
     }
-    table
+    tables
 };
 
 #[inline]
@@ -22,7 +26,12 @@ pub(crate) fn slot_of(key: &[u8]) -> u16 {
 /// The CRC of some bytes and then `more`, from that of the first ones.
 #[inline]
 fn crc(so_far: u16, more: &[u8]) -> u16 {
-    more.iter().fold(so_far, |crc, byte| (crc << 8) ^ CRC[usize::from((crc >> 8) as u8 ^ byte)])
+    let (words, rest) = more.as_chunks::<8>();
+    let crc = words.iter().fold(so_far, |crc, word| {
+        let word = (u64::from_be_bytes(*word) ^ u64::from(crc) << 48).to_le_bytes();
+        CRC.iter().zip(word).fold(0, |crc, (table, byte)| crc ^ table[usize::from(byte)])
+    });
+    rest.iter().fold(crc, |crc, byte| (crc << 8) ^ CRC[0][usize::from((crc >> 8) as u8 ^ byte)])
 }
 
 /// A key in the slot of `key` that starts with it and then `:label`. This is a stored format.
@@ -46,6 +55,10 @@ pub(crate) fn key_beside(key: &[u8], label: &str) -> Vec<u8> {
 /// What is between the first `{` and the first `}` after it, unless that is nothing.
 #[inline]
 fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+    // Most keys have none, and this search goes many bytes at a time.
+    if !key.iter().fold(false, |found, &byte| found | (byte == b'{')) {
+        return None;
+    }
     let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
     Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]).filter(|tag| !tag.is_empty())
 }
@@ -55,6 +68,16 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn the_crc_is_the_same_in_words_as_byte_by_byte() {
+        assert_eq!(crc(0, b"123456789"), 0x31c3);
+        let mut random = fastrand::Rng::with_seed(1);
+        for length in 0..100 {
+            let key = Vec::from_iter((0..length).map(|_| random.u8(..)));
+            assert_eq!(crc(0, &key), key.chunks(1).fold(0, crc), "{key:?}");
+        }
+    }
 
     #[test]
     fn a_key_beside_another_has_its_slot_whatever_braces_that_has() {

@@ -108,14 +108,14 @@ impl SlotMap {
     #[inline]
     pub fn shard(&self, slot: Option<u16>, preference: usize) -> &Shard {
         slot.and_then(|slot| self.shards.get(usize::from(self.owners[usize::from(slot)])))
-            .unwrap_or_else(|| {
-                let (before, after) = self.shards.split_at(preference % self.shards.len());
-                after
-                    .iter()
-                    .chain(before)
-                    .find(|shard| !shard.primary.health.is_suspect())
-                    .unwrap_or(&after[0])
-            })
+            .unwrap_or_else(|| self.any_shard(preference))
+    }
+
+    #[cold]
+    fn any_shard(&self, preference: usize) -> &Shard {
+        let (before, after) = self.shards.split_at(preference % self.shards.len());
+        let is_well = |shard: &&Shard| !shard.primary.health.is_suspect();
+        after.iter().chain(before).find(is_well).unwrap_or(&after[0])
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
