@@ -26,7 +26,7 @@ pub(crate) struct Request<'a> {
 type Output<'a> = &'a dyn Fn(&[u8]) -> Result<()>;
 
 impl<'a> Request<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(name: &'a str, args: &'a dyn Args) -> Result<Self> {
         let mut encoded = Spare::<Batch>::take();
         let (command, lacks_large) = encoded.encode(name, args, Large::Skip)?;

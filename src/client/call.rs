@@ -29,14 +29,17 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// Begins a call and encodes its command.
-    #[inline]
+    #[inline(always)]
     pub fn begin(
         options: &Options,
         name: &'a str,
         args: &'a dyn Args,
     ) -> (Self, Result<Request<'a>>) {
         let (began, span) = (clock(options), Span::command(options, name));
-        let request = Request::new(name, args).inspect(|request| span.show(options, request));
+        let request = Request::new(name, args);
+        if let Ok(request) = &request {
+            span.show(options, request);
+        }
         let known_as = request.as_ref().map_or("", |request| request.command.spec.name);
         (Self { name, known_as, commands: 1, began, span, cache_hit: None }, request)
     }
@@ -47,14 +50,14 @@ impl<'a> Call<'a> {
     }
 
     /// Ends a call that `client` has carried.
-    #[inline]
+    #[inline(always)]
     fn end_on<T>(self, client: &(impl Dispatch + ?Sized), result: Result<T>) -> Result<T> {
         let cache_hit = self.began.and_then(|_| client.cache_hit());
         Self { cache_hit, ..self }.end(client.options(), client.server(), result)
     }
 
     /// `server` is the one that answered, or that failed to.
-    #[inline]
+    #[inline(always)]
     pub fn end<T>(
         self,
         options: &Options,
@@ -164,19 +167,24 @@ fn command_with<'a, R>(
     prepare: impl FnOnce(&mut Request<'a>),
     read: impl FnOnce(Reply<'_>) -> Result<R>,
 ) -> Result<R> {
-    let (call, request) = Call::begin(client.options(), name, args);
-    let request = request.and_then(|request| request.command.require_one_reply().map(|_| request));
-    let mut request = match (request, if_empty) {
-        (Ok(request), _) => request,
-        (Err(error), Some(reply)) if error.is_empty_list() => {
-            return call.end(client.options(), None, reply.read(read));
-        }
-        (Err(error), _) => return call.end(client.options(), None, Err(error)),
-    };
-    prepare(&mut request);
+    let (call, mut encoded) = Call::begin(client.options(), name, args);
+    // The request is only borrowed, as moving it shows in a cache hit.
+    let request = encoded.as_mut().map_err(|error| error.clone());
+    let request =
+        match request.and_then(|request| request.command.require_one_reply().map(|_| request)) {
+            Ok(request) => request,
+            Err(error) => {
+                let result = match if_empty {
+                    Some(reply) if error.is_empty_list() => reply.read(read),
+                    _ => Err(error),
+                };
+                return call.end(client.options(), None, result);
+            }
+        };
+    prepare(request);
     let spec = request.command.spec;
-    let reply = client.dispatch(&request, &Limits::NONE);
-    drop(request);
+    let reply = client.dispatch(request, &Limits::NONE);
+    drop(encoded);
     let result = reply.and_then(|frame| {
         let is_refused = frame.kind(frame.latest()) == Kind::Error;
         frame.consume(read).map_err(|error| {
