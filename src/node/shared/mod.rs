@@ -1,5 +1,6 @@
 //! One connection for many threads.
 
+mod bell;
 mod dialer;
 mod login;
 mod mailbox;

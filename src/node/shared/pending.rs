@@ -9,6 +9,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::bell::{Answered, Bell, CROWD};
 use super::mailbox::{Exchange, Mailbox, ReplyWatcher};
 use crate::codec::RawReplies;
 use crate::error::{Error, Progress};
@@ -27,6 +28,9 @@ const NEVER_BLOCKS: usize = 16 << 10;
 /// for.
 const PROMPT_WRITES: usize = 2;
 const GATHERING: Duration = Duration::from_micros(100);
+/// While a crowd of callers wakes, their next calls gather until there are this many. The
+/// explorations have few threads.
+const FULL_WRITE: usize = if cfg!(shuttle) { 3 } else { 32 };
 
 pub(super) type CallId = u64;
 
@@ -41,12 +45,17 @@ struct Call {
     ends_write: bool,
     is_alone: bool,
     watcher: Option<Arc<dyn ReplyWatcher>>,
+    /// On a crowded connection, the calls that are queued together share one.
+    bell: Option<Arc<Bell>>,
 }
 
 impl Call {
     fn fail(self, why: Error) {
         if let Some(mailbox) = self.mailbox {
             lock(&mailbox.contents).outcome = Some(Err(why));
+            if let Some(bell) = self.bell {
+                bell.ring();
+            }
             mailbox.caller.unpark();
         }
     }
@@ -65,6 +74,8 @@ pub(super) struct PendingCalls {
     unanswered_bytes: usize,
     unanswered_writes: usize,
     gathering_until: Option<Instant>,
+    /// The bell of a crowd that is waking. Its last sleeper sees to the next write.
+    waking: Option<Arc<Bell>>,
     next_id: CallId,
     answered: u64,
     /// The time without any answer. It is only measured once it has made a caller leave.
@@ -83,8 +94,20 @@ impl PendingCalls {
             ends_write: false,
             is_alone: exchange.is_alone,
             watcher: exchange.watcher.clone(),
+            bell: None,
         });
         self.next_id
+    }
+
+    /// Gives the latest call, which stays queued, the bell of the call before it or else a new one.
+    pub fn share_bell(&mut self) -> Option<Arc<Bell>> {
+        if self.waking.is_none() && self.sent.len() + self.queued.len() < CROWD {
+            return None;
+        }
+        let mut calls = self.queued.iter_mut().rev();
+        let latest = calls.next()?;
+        latest.bell = Some(calls.next().and_then(|call| call.bell.clone()).unwrap_or_default());
+        latest.bell.clone()
     }
 
     pub fn sent(&self) -> usize {
@@ -115,12 +138,28 @@ impl PendingCalls {
         self.silence
     }
 
+    /// Holds the next write back until [`crowd_is_awake`](Self::crowd_is_awake), or until it is full.
+    pub fn wait_for_crowd(&mut self, bell: &Arc<Bell>) {
+        self.waking = Some(bell.clone());
+    }
+
+    /// Tells whether a write was held back for the sleepers of this bell.
+    pub fn crowd_is_awake(&mut self, bell: &Arc<Bell>) -> bool {
+        self.waking.take_if(|waking| Arc::ptr_eq(waking, bell)).is_some()
+    }
+
+    /// Whether the latest call has begun a write or filled one. Those in between change nothing.
+    pub fn is_first_or_fills_write(&self) -> bool {
+        [1, FULL_WRITE].contains(&self.queued.len())
+    }
+
     /// How long until there is something to write, if time alone brings that about.
     pub fn next_write(&self, now: Instant) -> Option<Duration> {
         if self.is_mid_call() {
             return Some(Duration::ZERO);
         }
-        self.next_to_begin()?;
+        self.next_to_begin()
+            .filter(|_| self.waking.is_none() || self.queued.len() >= FULL_WRITE)?;
         let until = self.gathering_until.filter(|_| self.unanswered_writes >= PROMPT_WRITES);
         Some(until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now)))
     }
@@ -132,15 +171,15 @@ impl PendingCalls {
         (!keeps_apart && !self.is_cut && self.unanswered_bytes < MOST_UNANSWERED).then_some(call)
     }
 
-    /// Whether the one queued call can be written now, without waiting for any reply to be read.
-    pub fn is_for_caller_to_write(&self, now: Instant) -> bool {
-        let (Some(call), 1, false) = (self.queued.front(), self.queued.len(), self.is_mid_call())
-        else {
+    /// Whether the caller of `own` can write the queued calls now, and wait for no other call.
+    pub fn are_for_caller_to_write(&self, own: CallId, now: Instant) -> bool {
+        if self.is_mid_call() || self.next_write(now) != Some(Duration::ZERO) {
             return false;
-        };
-        let is_lone_command = self.sent.is_empty() && call.replies == 1;
-        (is_lone_command || self.unanswered_bytes + call.bytes <= NEVER_BLOCKS)
-            && self.next_write(now) == Some(Duration::ZERO)
+        }
+        let is_own_command = |call: &Call| call.id == own && call.replies == 1;
+        let is_lone_command = self.sent.is_empty() && self.queued.iter().all(is_own_command);
+        let bytes = || self.queued.iter().map(|call| call.bytes).sum::<usize>();
+        is_lone_command || self.unanswered_bytes + bytes() <= NEVER_BLOCKS
     }
 
     /// Fills an empty buffer with whole calls, or with the next piece of a long one. They count as
@@ -181,24 +220,21 @@ impl PendingCalls {
         Some(call.replies)
     }
 
-    /// Gives the oldest sent call its replies, and returns the mailbox whose caller is to be woken.
-    pub fn answer(&mut self, replies: &mut RawReplies) -> Option<Arc<Mailbox>> {
-        let call = self.sent.pop_front()?;
+    /// Gives the oldest sent call its replies, and adds its caller to those to be woken.
+    pub fn answer(&mut self, replies: &mut RawReplies, answered: &mut Answered) {
+        let Some(call) = self.sent.pop_front() else { return };
         // A server can refuse a long command before it has all of it.
         self.is_cut |= self.sent.is_empty() && mem::take(&mut self.unwritten) > 0;
         self.unanswered_bytes -= call.bytes;
         self.unanswered_writes -= usize::from(call.ends_write);
         self.answered += 1;
         self.silence = None;
-        let Some(mailbox) = call.mailbox else {
-            replies.clear();
-            return None;
-        };
+        let Some(mailbox) = call.mailbox else { return replies.clear() };
         let mut contents = lock(&mailbox.contents);
         mem::swap(&mut contents.replies, replies);
         contents.outcome = Some(Ok(()));
         drop(contents);
-        Some(mailbox)
+        answered.add(mailbox, call.bell);
     }
 
     /// Forgets a caller that has waited since `started`, and tells how far its call got.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::bell::Bell;
 use super::mailbox::Exchange;
 use super::pending::CallId;
 use super::shared_conn::SharedConn;
@@ -19,6 +20,8 @@ pub(crate) struct Submitted {
     pub(super) started: Instant,
     /// The call's reply was the next one, and no thread has been told to read it.
     pub(super) reads: bool,
+    /// What to sleep on first, with the others of its write.
+    pub(super) bell: Option<Arc<Bell>>,
     pub(super) is_over: bool,
 }
 
@@ -29,10 +32,19 @@ impl Submitted {
         if std::mem::take(&mut self.reads) {
             core.read_own(self.id, &self.exchange.mailbox, wait);
         }
+        let longest = || (core.longest_silence / 4).max(Duration::from_millis(10));
+        if let Some(bell) = self.bell.take().filter(|_| !self.exchange.mailbox.has_outcome()) {
+            let _watch = wait.watch(|| {
+                let bell = bell.clone();
+                Some(Arc::new(move || bell.ring()))
+            });
+            if bell.sleep(wait.remaining()?.min(longest())) {
+                core.write_after_crowd(self.id, &bell, wait);
+            }
+        }
         let _watch = wait.watch_parked();
         while !self.exchange.mailbox.has_outcome() {
-            let longest = (core.longest_silence / 4).max(Duration::from_millis(10));
-            thread::park_timeout(wait.remaining()?.min(longest));
+            thread::park_timeout(wait.remaining()?.min(longest()));
             if !self.exchange.mailbox.has_outcome() {
                 // A call that is queued on a silent connection has nobody else to move it.
                 let mut state = lock(&core.state);

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::bell::Bell;
+use super::pending::CallId;
 use super::shared_conn::{Core, Guard, State};
 use crate::conn::RespStream;
 use crate::error::Result;
@@ -49,8 +51,21 @@ impl Core {
         state.writer.as_deref().is_some_and(has_work)
     }
 
-    /// Writes the one queued call, for as long as its caller has time.
-    pub(super) fn write_own<'a>(
+    /// Writes the calls that have gathered while the sleepers of `bell` woke, if any waited for them.
+    pub(super) fn write_after_crowd(self: &Arc<Self>, own: CallId, bell: &Arc<Bell>, wait: &Wait) {
+        let _on_panic = self.fail_on_panic();
+        let mut state = lock(&self.state);
+        if state.calls.crowd_is_awake(bell) {
+            let now = clock::now();
+            if state.lets_caller_write(own, now) {
+                state = self.write_as_caller(state, wait, now);
+            }
+            self.release(state);
+        }
+    }
+
+    /// Writes the queued calls, for as long as the caller has time.
+    pub(super) fn write_as_caller<'a>(
         &'a self,
         mut state: Guard<'a>,
         wait: &Wait,

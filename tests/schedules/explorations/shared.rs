@@ -21,7 +21,7 @@ fn each_caller_gets_its_own_reply_or_a_true_error() {
         }
 
         let (ledger, cancel, mut threads) = (Ledger::default(), Cancel::new(), Threads::default());
-        for _ in 0..fastrand::u8(2..=4) {
+        for _ in 0..fastrand::u8(2..=5) {
             let shared = (redis.clone(), ledger.clone(), cancel.clone());
             threads.start(&shared, move |(redis, ledger, cancel)| {
                 let mut conn = redis.conn();

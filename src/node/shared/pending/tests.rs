@@ -64,8 +64,9 @@ impl Model {
         let Some((id, _)) = is_whole.then(|| self.received.pop_front()).flatten() else { return };
         let mut replies = RawReplies::default();
         replies.frame.push_value(&Value::Int(id as i64)).unwrap();
-        let woken = self.calls.answer(&mut replies);
-        assert_eq!(woken.is_some(), self.waiting.contains_key(&id));
+        let mut answered = Answered::default();
+        self.calls.answer(&mut replies, &mut answered);
+        assert_eq!(answered.mailboxes.len(), usize::from(self.waiting.contains_key(&id)));
         if let Some(exchange) = self.waiting.remove(&id) {
             assert!(exchange.mailbox.has_outcome());
             exchange.swap_replies(&mut replies);
@@ -112,4 +113,32 @@ fn each_caller_gets_its_own_reply_or_the_truth_about_its_call() {
             assert_eq!(error.outcome_unknown(), has_left, "seed {seed}");
         }
     }
+}
+
+#[test]
+fn a_caller_writes_anothers_call_only_if_that_cannot_block() {
+    for (length, is_for_any_caller) in [(NEVER_BLOCKS, true), (NEVER_BLOCKS + 1, false)] {
+        let (mut model, now) = (Model::default(), Instant::now());
+        model.submit(length);
+        assert!(model.calls.are_for_caller_to_write(1, now));
+        assert_eq!(model.calls.are_for_caller_to_write(0, now), is_for_any_caller);
+    }
+}
+
+#[test]
+fn a_write_waits_for_a_crowd_until_that_is_awake_or_the_write_is_full() {
+    let (mut model, now, bell) = (Model::default(), Instant::now(), Arc::default());
+    model.submit(1);
+    model.calls.wait_for_crowd(&bell);
+    assert!(!model.calls.crowd_is_awake(&Arc::default()));
+    assert_eq!(model.calls.next_write(now), None);
+    assert!(model.calls.crowd_is_awake(&bell));
+    assert_eq!(model.calls.next_write(now), Some(Duration::ZERO));
+
+    model.calls.wait_for_crowd(&bell);
+    while model.calls.next_write(now).is_none() {
+        model.submit(1);
+    }
+    assert_eq!(model.calls.queued(), FULL_WRITE);
+    assert!(model.calls.is_first_or_fills_write());
 }
