@@ -45,6 +45,11 @@ pub fn round_trip(workload: &str) -> Option<Duration> {
     Some(Duration::from_millis(workload.split_once("-delay-")?.1.strip_suffix("ms")?.parse().ok()?))
 }
 
+/// How many GETs a thread sends at once in a workload such as `threads-2-pipelines-8`.
+pub fn pipelined(workload: &str) -> Option<usize> {
+    workload.split_once("-pipelines-")?.1.parse().ok()
+}
+
 /// A workload's own key has its name.
 pub fn prepare(conn: &mut impl Client, workload: &str) -> redial::Result<()> {
     let workload = variant(workload).0;

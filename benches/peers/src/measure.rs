@@ -66,7 +66,27 @@ pub fn rate(count: usize, calls: usize, turn: impl Fn() -> Result + Sync) -> Res
 
 /// Each turn returns how long it waited: for a connection from a pool, or else for its reply.
 pub fn threads(count: usize, turn: impl Fn() -> Result<Duration> + Sync) -> Result {
-    take_turns(count, turn).map(summarize)
+    threads_with_batches(count, 1, turn)
+}
+
+/// As [`threads`], where each turn is `size` calls.
+pub fn threads_with_batches(
+    count: usize,
+    size: usize,
+    turn: impl Fn() -> Result<Duration> + Sync,
+) -> Result {
+    take_turns(count, turn).map(|waits| summarize(waits, size))
+}
+
+/// Starts threads that compute until the process ends.
+pub fn keep_cores_busy(threads: usize) {
+    for _ in 0..threads {
+        thread::spawn(|| {
+            loop {
+                std::hint::black_box(fastrand::u64(..));
+            }
+        });
+    }
 }
 
 fn take_turns<T: Send>(count: usize, turn: impl Fn() -> Result<T> + Sync) -> Result<Vec<Vec<T>>> {
@@ -88,12 +108,12 @@ fn take_turns<T: Send>(count: usize, turn: impl Fn() -> Result<T> + Sync) -> Res
     together(LENGTH)
 }
 
-pub fn summarize(waits_by_thread: Vec<Vec<Duration>>) {
+pub fn summarize(waits_by_thread: Vec<Vec<Duration>>, calls_in_turn: usize) {
     let turns = || waits_by_thread.iter().map(|waits| waits.len() as f64);
     println!("fairness {}", turns().fold(f64::MAX, f64::min) / turns().fold(0.0, f64::max));
     let mut waits = waits_by_thread.concat();
     waits.sort_unstable();
-    println!("rate {}", waits.len() as f64 / LENGTH.as_secs_f64() / 1000.0);
+    println!("rate {}", (waits.len() * calls_in_turn) as f64 / LENGTH.as_secs_f64() / 1000.0);
     for (name, share) in [("p50", 0.5), ("p99", 0.99), ("p999", 0.999)] {
         println!("{name} {}", waits[(waits.len() as f64 * share) as usize].as_secs_f64() * 1000.0);
     }

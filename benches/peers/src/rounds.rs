@@ -10,10 +10,9 @@ use crate::{Result, data};
 
 const ALONE: &[&str] = &["redial", "floor", "redis", "redigo", "hiredis"];
 const SCALING: &[&str] = &["redial", "floor"];
-const POOLS: &[&str] = &["redial Pool", "r2d2", "r2d2 without PING", "redigo"];
 const SHARING: &[&str] =
     &["redial Pool", "redial Mux", "r2d2", "r2d2 without PING", "redigo", "redis async"];
-
+const ONE_CONNECTION: &[&str] = &["redial Mux", "redis async"];
 const DISTANT: &[&str] = &["redial Pool", "redial Mux", "redis async"];
 const RUST: &[&str] = &["redial", "redis"];
 const ENCRYPTING: &[&str] = &["redial", "redis", "redigo"];
@@ -51,8 +50,13 @@ pub const WORKLOADS: &[(&str, &str, &[&str], usize)] = &[
         &["redial Pool", "redial Redis", "redial Pool with an observer"],
         50_000,
     ),
-    ("threads-8", "8 threads", POOLS, 8),
+    ("threads-2", "2 threads", DISTANT, 2),
+    ("threads-8", "8 threads", SHARING, 8),
     ("threads-64", "64 threads", SHARING, 64),
+    ("threads-8-busy", "8 threads beside 2 that compute", DISTANT, 8),
+    ("threads-64-busy", "64 threads beside 2 that compute", DISTANT, 64),
+    ("threads-2-pipelines-8", "2 threads with pipelines of 8", ONE_CONNECTION, 2),
+    ("threads-8-pipelines-8", "8 threads with pipelines of 8", ONE_CONNECTION, 8),
     ("threads-64-tls", "64 threads, TLS", DISTANT, 64),
     ("threads-cluster", "64 threads on 3 nodes", CLUSTERS, 64),
     ("threads-64-delay-1ms", "64 threads, 1 ms away", DISTANT, 64),

@@ -7,8 +7,8 @@ mod redis_crate;
 
 use std::time::{Duration, Instant};
 
-use crate::Result;
 use crate::data::{self, VALUE};
+use crate::{Result, measure};
 
 const CONNECTIONS: usize = 8;
 
@@ -28,6 +28,10 @@ pub fn run(client: &str, workload: &str, port: u16, calls: usize) -> Result {
             calls,
         );
     }
+    if workload.ends_with("-busy") {
+        measure::keep_cores_busy(2);
+    }
+    let pipelined = data::pipelined(workload);
     match (client, workload) {
         ("redial" | "redial Cache", _) if workload.contains("cache") => {
             caches::ours(&url, workload, calls)
@@ -44,7 +48,10 @@ pub fn run(client: &str, workload: &str, port: u16, calls: usize) -> Result {
             ours::whole_calls(pool, calls)
         }
         ("redial Pool", _) => ours::pool(&url, calls),
-        ("redial Mux", _) => ours::whole_calls(redial::Mux::new(url)?, calls),
+        ("redial Mux", _) => match pipelined {
+            Some(length) => ours::pipelines(redial::Mux::new(url)?, calls, length),
+            None => ours::whole_calls(redial::Mux::new(url)?, calls),
+        },
         ("redial pooled" | "redial multiplexed", _) => {
             let cluster = redial::Cluster::builder([url]).max_active(CONNECTIONS);
             ours::whole_calls(cluster.multiplexed(client == "redial multiplexed").build()?, calls)
@@ -53,7 +60,7 @@ pub fn run(client: &str, workload: &str, port: u16, calls: usize) -> Result {
         ("redis", _) => redis_crate::run(&url, workload, calls),
         ("r2d2", _) => redis_crate::pool(&url, true, calls),
         ("r2d2 without PING", _) => redis_crate::pool(&url, false, calls),
-        ("redis async", _) => redis_crate::multiplexed(&url, calls),
+        ("redis async", _) => redis_crate::multiplexed(&url, calls * pipelined.unwrap_or(1)),
         _ => Err(format!("no client `{client}`").into()),
     }
 }

@@ -16,7 +16,7 @@ pub fn run(mut conn: impl Client, workload: &str, calls: usize) -> Result {
             measure::calls(calls, || Ok(conn.get::<String>(&keys[0])?.as_deref() == Some(VALUE)))
         }
         ("pipeline-get", ..) => measure::calls(calls, || {
-            let mut pipeline = Pipeline::new();
+            let mut pipeline = Pipeline::with_capacity(keys.len());
             keys.iter().for_each(|key| _ = pipeline.get::<String>(key));
             Ok(all_right(&conn.run(&pipeline)?.all()?, 1000))
         }),
@@ -44,7 +44,7 @@ pub fn run(mut conn: impl Client, workload: &str, calls: usize) -> Result {
             Ok(length == size as u64)
         }),
         ("pipeline-set", ..) => measure::calls(calls, || {
-            let mut pipeline = Pipeline::new();
+            let mut pipeline = Pipeline::with_capacity(keys.len());
             keys.iter().for_each(|key| _ = pipeline.set(key, VALUE));
             Ok(conn.run(&pipeline)?.len() == 1000)
         }),
@@ -85,6 +85,17 @@ pub fn whole_calls(source: impl Source, threads: usize) -> Result {
         let key = &keys[fastrand::usize(..keys.len())];
         let (value, waited) = timed(|| source.get()?.get(key));
         checked(value?, waited)
+    })
+}
+
+pub fn pipelines(source: impl Source, threads: usize, length: usize) -> Result {
+    let keys = data::keys();
+    source.warm()?;
+    measure::threads_with_batches(threads, length, || {
+        let mut pipeline = Pipeline::with_capacity(length);
+        keys[..length].iter().for_each(|key| _ = pipeline.get::<String>(key));
+        let (values, waited) = timed(|| source.get()?.run(&pipeline)?.all());
+        measure::require(all_right(&values?, length)).map(|()| waited)
     })
 }
 

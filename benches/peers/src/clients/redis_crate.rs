@@ -106,7 +106,7 @@ pub fn multiplexed(url: &str, tasks: usize) -> Result {
         for task in Vec::from_iter((0..tasks).map(spawn)) {
             waits.push(task.await??);
         }
-        measure::summarize(waits);
+        measure::summarize(waits, 1);
         Ok(())
     })
 }
