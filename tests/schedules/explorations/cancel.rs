@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use explored::prelude::*;
 use explored::{ErrorKind, Options, Redis, Result, Retry};
-use simulated::sync::AtomicBool;
+use simulated::sync::{AtomicBool, clock};
 
 use crate::ledger::{Ledger, Shape};
 use crate::network::Socket;
@@ -29,11 +29,12 @@ fn a_cancellation_ends_every_wait_and_harms_no_call_that_has_ended() {
         let scene = Scene { cancel: Cancel::new(), has_cancelled: Arc::default() };
         let mut threads = Threads::default();
         for _ in 0..fastrand::u8(1..=3) {
-            threads.start(&scene, |scene| match fastrand::u8(..6) {
+            threads.start(&scene, |scene| match fastrand::u8(..7) {
                 0 => assert!(scene.cancel.wait_timeout(Duration::MAX)),
                 1 => scene.block_on_server(),
                 2 => scene.wait_for_a_dial(),
                 3 => scene.pause_between_retries(),
+                4 => scene.wait_among_other_callers(),
                 _ => scene.make_quick_calls(),
             });
         }
@@ -59,6 +60,22 @@ impl Scene {
         let (mut conn, other) = (redis.conn(), Cancel::new());
         let mut conn = conn.with_cancel(&other);
         assert_cancelled(conn.with_cancel(&self.cancel).call("BLPOP", ("jobs", 0)));
+    }
+
+    /// The others are only cancelled afterwards, so none of them wakes this caller.
+    fn wait_among_other_callers(&self) {
+        let (servers, release, mut others) = (Servers::new(), Cancel::new(), Threads::default());
+        let redis = servers.client(URL).multiplexed(true).build().unwrap();
+        redis.warm().unwrap();
+        servers.state().hangs_until = Some(clock::now() + Duration::from_secs(3600));
+        for _ in 0..2 {
+            others.start(&(redis.clone(), release.clone()), |(redis, release)| {
+                assert_cancelled(redis.conn().with_cancel(&release).call("PING", ()));
+            });
+        }
+        assert_cancelled(redis.conn().with_cancel(&self.cancel).call("PING", ()));
+        release.cancel();
+        others.join();
     }
 
     fn wait_for_a_dial(&self) {
