@@ -1,23 +1,26 @@
-//! The results as an SVG bar chart: one panel for each workload, each to its own scale.
+//! The results as an SVG bar chart: one panel for each main workload, each to its own scale.
 
 use crate::report::rounded;
 use crate::rounds::Row;
 
+const SHOWN: [&str; 9] = [
+    "get",
+    "pipeline-get",
+    "pipeline-set",
+    "lrange-1000",
+    "get-1mib",
+    "cluster",
+    "threads-64",
+    "threads-8-pipelines-8",
+    "cache-hit",
+];
 const PANEL_WIDTH: usize = 300;
 const PANEL_HEIGHT: usize = 160;
 const COLUMNS: usize = 3;
 const LONGEST_BAR: f64 = 120.0;
 
 pub fn draw(rows: &[Row]) -> String {
-    let compared: Vec<_> = rows
-        .iter()
-        .filter(|row| {
-            row.clients.iter().skip(1).any(|&peer| peer != "floor" && !peer.starts_with("redial"))
-        })
-        .filter(|row| {
-            ["cpu", "rate"].iter().any(|figure| row.median(row.clients[0], figure).is_some())
-        })
-        .collect();
+    let compared = Vec::from_iter(rows.iter().filter(|row| SHOWN.contains(&row.workload)));
     let (width, height) = (PANEL_WIDTH * COLUMNS, PANEL_HEIGHT * compared.len().div_ceil(COLUMNS));
     let panels: String =
         compared.iter().enumerate().map(|(index, row)| panel(row, index)).collect();

@@ -26,7 +26,7 @@ fn key(number: usize) -> String {
 pub fn variant(workload: &str) -> (&str, &str) {
     workload
         .rsplit_once('-')
-        .filter(|(_, way)| ["tls", "resp3"].contains(way))
+        .filter(|(_, way)| ["tls", "resp3", "mimalloc"].contains(way))
         .unwrap_or((workload, ""))
 }
 

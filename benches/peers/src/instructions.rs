@@ -16,9 +16,10 @@ pub fn print_table(filter: &str) -> Result {
     let pki = Pki::generate();
     println!("| | Instructions per call |\n|---|--:|");
     for &(workload, title, clients, calls) in WORKLOADS {
-        // The others are mostly the kernel's work, or the TLS library's.
-        let is_left_out =
-            ["threads", "mib", "tls", "memory", "00000"].iter().any(|word| workload.contains(word));
+        // The others are mostly the kernel's work, or another library's.
+        let is_left_out = ["threads", "mib", "tls", "memory", "00000", "mimalloc"]
+            .iter()
+            .any(|word| workload.contains(word));
         if is_left_out || !workload.contains(filter) {
             continue;
         }

@@ -23,6 +23,7 @@ const CLUSTERS: &[&str] = &["redial pooled", "redial multiplexed"];
 pub const WORKLOADS: &[(&str, &str, &[&str], usize)] = &[
     ("get", "GET", ALONE, 50_000),
     ("pipeline-get", "Pipeline of 1,000 GETs", ALONE, 1000),
+    ("pipeline-get-mimalloc", "The same with mimalloc", RUST, 1000),
     ("pipeline-get-borrowed", "The same, reused, with borrowed replies", SCALING, 2000),
     ("pipeline-set", "Pipeline of 1,000 SETs", ALONE, 1000),
     ("lrange-1000", "LRANGE of 1,000", ALONE, 3000),
@@ -79,6 +80,7 @@ pub const WORKLOADS: &[(&str, &str, &[&str], usize)] = &[
 ];
 
 pub struct Row {
+    pub workload: &'static str,
     pub title: &'static str,
     pub clients: &'static [&'static str],
     /// For each client and figure, one sample from each round, in ascending order.
@@ -127,7 +129,7 @@ pub fn run(filter: &str) -> Result<Vec<Row>> {
         let proxy = data::round_trip(workload).map(|time| Peer::distant(servers[0].port(), time));
         let direct = if way == "tls" { servers[0].tls_port() } else { servers[0].port() };
         let port = proxy.as_ref().map_or(direct, Peer::port);
-        let mut row = Row { title, clients, samples: BTreeMap::new() };
+        let mut row = Row { workload, title, clients, samples: BTreeMap::new() };
         for round in 0..rounds {
             for &client in clients.iter().cycle().skip(round).take(clients.len()) {
                 for (figure, value) in measure(client, workload, port, calls, core, &pki)? {
@@ -166,6 +168,9 @@ fn measure(
         "hiredis" | "redigo" => command.arg(env::current_exe()?.with_file_name(client)),
         _ => command.arg(env::current_exe()?).args(["measure", client]),
     };
+    if data::variant(workload).1 == "mimalloc" {
+        command.env("LD_PRELOAD", "libmimalloc.so.2");
+    }
     let output = command
         .args([workload, &port.to_string(), &calls.to_string()])
         .env("SSL_CERT_FILE", pki.root_file())
