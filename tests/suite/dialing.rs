@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use redial::prelude::*;
 use redial::{Address, Credentials, Error};
-use testbed::{FullBacklog, Port, Twemproxy};
+use testbed::{FullBacklog, Other, Port};
 
 use crate::support::*;
 
@@ -134,7 +134,7 @@ fn the_connect_timeout_covers_connecting_and_the_login() {
 fn the_default_options_work_through_twemproxy() {
     for (password, config) in [("", ""), ("secret", "redis_auth: secret")] {
         let server = Server::with(if password.is_empty() { "" } else { "requirepass secret\n" });
-        let Some(proxy) = Twemproxy::to(&server, config) else {
+        let Some(proxy) = Other::twemproxy(&server, config) else {
             return eprintln!("left out: twemproxy (nutcracker) is not installed");
         };
         let options = Options::tcp("127.0.0.1", proxy.port()).password(password);
