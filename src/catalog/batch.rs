@@ -10,13 +10,13 @@ use super::{Command, Spec};
 use crate::codec::{ALWAYS_KEPT, Args, Large, Words, reusable, write_command};
 use crate::error::Result;
 
-/// About the bytes of a `SET` with a short key and value.
+/// About the size of a `SET` with a short key and value.
 const TYPICAL_COMMAND: usize = 64;
 
 pub(crate) static MULTI: LazyLock<Batch> = LazyLock::new(|| Batch::bare("MULTI"));
 pub(crate) static EXEC: LazyLock<Batch> = LazyLock::new(|| Batch::bare("EXEC"));
 
-/// It counts as leaving no trace, so the command that uses it up must follow.
+/// `ASKING` does not count as altering a connection, so the command that it is for must follow.
 pub(crate) static ASKING: LazyLock<Batch> = LazyLock::new(|| {
     let mut batch = Batch::bare("ASKING");
     batch.commands[0].spec = &UNKNOWN;

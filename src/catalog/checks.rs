@@ -7,7 +7,7 @@ const LARGEST_TOP_K_AMOUNT: u32 = 100_000;
 
 /// At an amount that it won't take, the server stops in the middle of its array. The replies to the
 /// next commands would be read as the rest of that, and on a shared connection they are other
-/// callers'. At the last amount, the array is whole.
+/// callers'. A bad last amount is harmless, as the array is whole by then.
 pub(super) fn top_k_amounts(words: Words<'_>) -> Result<()> {
     let is_taken = |word: &[u8]| {
         let amount = str::from_utf8(word).ok().and_then(|text| text.parse::<u32>().ok());

@@ -32,8 +32,8 @@ struct Server {
 }
 
 impl Origin {
-    /// For a cursor that must not even be sent to another server. That of a scan may be, as a
-    /// cluster's node can redirect it to its owner.
+    /// The origin of a cursor that must not even be sent to another server. A scan's cursor may be,
+    /// as a cluster's node can redirect it to its owner.
     #[cfg(feature = "modules")]
     pub fn kept_by_server() -> Self {
         Self { is_kept_by_server: true, ..Self::default() }
@@ -48,7 +48,7 @@ impl Origin {
         if self.is_kept_by_server { servers.require_owner() } else { Ok(()) }
     }
 
-    /// Checks the server that has answered, whose cursor the next one is.
+    /// Checks the server that has answered, and makes it the owner of the next cursor.
     pub fn settle(&self) -> Result<()> {
         let mut servers = lock(&self.servers);
         servers.require_owner()?;

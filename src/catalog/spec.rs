@@ -26,7 +26,8 @@ pub(crate) struct Spec {
     pub check: Option<fn(Words<'_>) -> Result<()>>,
     pub keys: Keys,
     pub spread: Spread,
-    /// Though it spreads, a transaction may have it, and then gets the answer of its own node.
+    /// The command usually goes to several nodes, but is allowed in a transaction, where only the
+    /// transaction's node answers.
     pub may_be_pinned: bool,
     #[cfg_attr(not(feature = "cache"), allow(dead_code))]
     pub caching: Caching,
@@ -84,7 +85,8 @@ impl Spec {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Effect {
     None,
-    /// Nothing, but its reply is about the writes that came before it on the connection.
+    /// The command changes nothing, but its reply is about the writes that came before it on the
+    /// connection.
     LooksBack,
     Multi,
     /// `EXEC` or `DISCARD`.
@@ -166,7 +168,7 @@ pub(crate) enum Spread {
     No,
     BySlot(Merge),
     EveryPrimary(Merge),
-    /// Like `EveryPrimary`, and then to each other node that is up.
+    /// The command goes to every primary, and then to each other node that is up.
     EveryNode(Merge),
     /// One primary after another, as the cursor says.
     Scan,
@@ -182,7 +184,7 @@ impl Spread {
 /// How the replies of several nodes become one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Merge {
-    /// They all say the same.
+    /// The first reply, as all are the same.
     First,
     Sum,
     /// Arrays of the same names, each followed by a count.
@@ -196,7 +198,7 @@ pub(crate) enum Merge {
     KeyOrder(u8),
     /// Arrays of flags, each set only if it is set everywhere.
     AllFlags,
-    /// Any that is neither an error nor nil.
+    /// Any reply that is neither an error nor nil.
     AnySuccess,
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Attempt {
     has_output: bool,
     /// The first failure that another attempt might not meet.
     failure: Option<Error>,
-    /// The failure of the latest call, if it was such a one.
+    /// The failure of the latest call, if another attempt might not meet it.
     latest: Option<Error>,
 }
 
@@ -85,7 +85,7 @@ fn writes(spec: &Spec) -> bool {
 impl Dispatch for Recorder<'_> {
     fn dispatch(&mut self, request: &Request<'_>, limits: &Limits) -> Result<&mut Frame> {
         let spec = request.command.spec;
-        // It only tidies up after a transaction, and says nothing about why that failed.
+        // `UNWATCH` only tidies up after a transaction, and says nothing about why that failed.
         if spec.effect == Effect::Unwatch {
             return self.client.dispatch(request, limits);
         }
@@ -117,7 +117,7 @@ impl Dispatch for Recorder<'_> {
             has_begun = true;
             work(&mut Recorder { client, attempt }, limits)
         });
-        // Once the work has begun, the error may be its own.
+        // Once the closure has begun, the error may be the closure's own.
         if let (Err(error), false) = (&result, has_begun) {
             attempt.saw(error);
         }

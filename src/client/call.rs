@@ -18,7 +18,7 @@ use crate::wait::{Limits, clock};
 pub(crate) struct Call<'a> {
     /// Empty for a pipeline, whose errors name a command of their own.
     name: &'a str,
-    /// Its name in the command table, if it has one there.
+    /// The command's name in the command table, if it has one there.
     known_as: &'static str,
     commands: usize,
     /// The clock is only read for an observer.
@@ -44,7 +44,7 @@ impl<'a> Call<'a> {
         (Self { name, known_as, commands: 1, began, span, cache_hit: None }, request)
     }
 
-    /// For a command whose reply is not waited for.
+    /// Keeps the call from observers, as its reply is not waited for.
     pub fn unobserved(self) -> Self {
         Self { began: None, ..self }
     }

@@ -13,7 +13,8 @@ impl<E: From<Error>> OwnError<E> {
     }
 
     /// Runs `work`. If it fails just after a call has failed for a transient reason, that failure
-    /// stands in for its error, so that it can be run again. Otherwise a final one does.
+    /// stands in for its error, so that it can be run again. Otherwise an error that is not
+    /// transient stands in for it.
     pub fn run<R>(
         &mut self,
         conn: &mut AnyClient<'_>,

@@ -8,8 +8,8 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) const ALWAYS_KEPT: usize = 64 << 10;
 /// A buffer past this many bytes is never kept.
 const NEVER_KEPT: usize = 4 << 20;
-/// One in between goes after this many small uses in a row. Freeing it after every use would
-/// make a run of big replies several times as costly.
+/// A buffer between those sizes is freed after this many small uses in a row. Freeing it after
+/// every use would make a run of big replies several times as costly.
 const SMALL_USES: u8 = 16;
 
 /// Makes room for `more` elements. A reply that there is no memory for must not end the process.
@@ -44,7 +44,7 @@ pub(crate) fn no_memory(_: TryReserveError) -> Error {
 #[derive(Debug, Default)]
 pub(crate) struct BufferUsage {
     small_uses: u8,
-    /// Whatever was needed, no more than [`ALWAYS_KEPT`] stays.
+    /// The buffer is freed past [`ALWAYS_KEPT`], however much was needed.
     pub keeps_little: bool,
 }
 

@@ -12,7 +12,7 @@ const HELD: &str = "the buffer is only taken as it is dropped";
 pub(crate) trait Reusable: Default + 'static {
     fn kept() -> &'static LocalKey<Cell<Option<Box<Self>>>>;
 
-    /// Empties it, and frees what is too much to keep.
+    /// Empties the buffer, and frees what is too much to keep.
     fn reset(&mut self);
 }
 

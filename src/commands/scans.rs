@@ -97,7 +97,7 @@ pub struct Scan<'a, C: ?Sized, T> {
     name: &'static str,
     key: ArgList,
     options: ArgList,
-    /// That of a cluster can be wider than a server's.
+    /// A cluster's cursor can be wider than a server's.
     cursor: Option<u128>,
     origin: Origin,
     restarts: u8,

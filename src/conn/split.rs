@@ -58,7 +58,7 @@ struct Shared {
     session: Mutex<Session>,
     /// The connection ends once no reply is pending.
     closing: AtomicBool,
-    /// What the receiving half was, once it is dropped.
+    /// The receiving half's connection, once that half is dropped.
     left_behind: Mutex<Option<Conn>>,
 }
 
@@ -97,7 +97,7 @@ impl SendHalf {
     ) -> Result<()> {
         let sent = self.stream.require_usable().and_then(|()| {
             let request = Request::new(name, &args)?;
-            // First, as the reply can come before a large write returns.
+            // The command is noted first, as its reply can come before a large write returns.
             lock(&self.shared.session).sent(request.command);
             self.guarded(limits, |stream| stream.write_request(&request))
         });
@@ -153,7 +153,7 @@ impl Drop for SendHalf {
 
 /// The half of a [`Conn`] that receives.
 pub struct ReceiveHalf {
-    /// Its own session is empty.
+    /// The session in this is empty: the halves share one.
     conn: Conn,
     shared: Arc<Shared>,
 }

@@ -29,7 +29,7 @@ impl Read for ReadThrough {
 pub(crate) struct RespStream {
     io: BufReader<ReadThrough>,
     parser: Parser,
-    /// How many bytes had been written when nothing was last in doubt.
+    /// How many bytes had been written when every command last had its reply.
     settled: u64,
     /// Set while the stream is in use, so that it is still set after a panic.
     busy: bool,
@@ -57,7 +57,7 @@ impl RespStream {
         }
     }
 
-    /// Only between replies.
+    /// Changes the limit on a reply's size. No reply may be half read.
     pub fn limit_replies(&mut self, max_reply_bytes: usize) {
         self.parser = Parser::new(max_reply_bytes);
     }
@@ -97,7 +97,7 @@ impl RespStream {
         self.failure.as_ref()
     }
 
-    /// Fails if the stream can't be used, without a doubt about any new command.
+    /// Fails if the stream is broken. The error says that a new command has not run.
     #[inline]
     pub fn require_usable(&mut self) -> Result<()> {
         if self.busy {
@@ -110,7 +110,7 @@ impl RespStream {
         }
     }
 
-    /// Starts using the stream under `wait`. Pass what that gives to [`end`](Self::end).
+    /// Starts using the stream under `wait`. Pass the result to [`end`](Self::end).
     #[inline]
     pub fn begin(&mut self, wait: &Wait) -> Vec<Watch> {
         self.busy = true;

@@ -6,9 +6,9 @@ use super::{Error, ErrorKind, ServerError};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Class {
-    /// The way to the server failed.
+    /// The server could not be reached, hung up or was too slow.
     Connection,
-    /// The way to the server failed, as one side does not accept the other's TLS settings.
+    /// The connection failed, as one side does not accept the other's TLS settings.
     #[cfg_attr(not(any(feature = "tls", feature = "rustls")), allow(dead_code))]
     Mismatch,
     /// The pool had no connection to spare, or the process no thread.
@@ -52,12 +52,12 @@ pub(crate) enum Progress {
 }
 
 impl Progress {
-    /// That of a request that has no reply.
+    /// The progress of a request that has no reply.
     pub fn unanswered(has_left: bool) -> Self {
         if has_left { Self::Unknown } else { Self::NotRun }
     }
 
-    /// That of a request that has its reply.
+    /// The progress of a request that has its reply.
     pub fn answered(has_run: bool) -> Self {
         if has_run { Self::Ran } else { Self::NotRun }
     }
@@ -109,7 +109,7 @@ impl Error {
         self.0.class == Class::Refusal && self.0.progress != Progress::Ran
     }
 
-    /// Whether a server has said no, or TLS has, for a lasting reason, here or in what caused this.
+    /// Whether this error, or one of its causes, is a lasting refusal by a server or by TLS.
     pub(crate) fn is_denial(&self) -> bool {
         let cause = || self.source()?.downcast_ref::<Self>();
         (self.0.server.is_some() && self.0.class == Class::Final)
@@ -128,7 +128,8 @@ impl Error {
         self.0.class == Class::Redirect && self.0.progress != Progress::Ran
     }
 
-    /// An ordinary error reply counts, as a command can fail halfway.
+    /// Whether the request may have run. An ordinary error reply counts, as a command can fail
+    /// halfway.
     pub(crate) fn may_have_run(&self) -> bool {
         self.0.progress != Progress::NotRun
             || (self.0.server.is_some() && self.0.class == Class::Final)
@@ -139,13 +140,13 @@ impl Error {
         self.edit(|detail| detail.progress = detail.progress.max(progress))
     }
 
-    /// For a failure on the way to the caller's request, such as in a dial: what may have run was
-    /// not that request.
+    /// Marks the caller's request as not run. It is for an earlier failure, such as in a dial,
+    /// where only other commands may have run.
     pub(crate) fn before_request(self) -> Self {
         self.edit(|detail| detail.progress = Progress::NotRun)
     }
 
-    /// Keeps `Retry` and a cluster from waiting for what waiting can't mend.
+    /// Marks the error as not transient, so that `Retry` and a cluster give up at once.
     pub(crate) fn lasting(self) -> Self {
         self.edit(|detail| detail.class = Class::Final)
     }

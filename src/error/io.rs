@@ -10,7 +10,7 @@ impl From<io::Error> for Error {
         error.downcast().unwrap_or_else(|error| {
             let timed_out = error.kind() == io::ErrorKind::TimedOut;
             let kind = if timed_out { ErrorKind::Timeout } else { ErrorKind::Io };
-            // It may be about a file or a socket of the caller's own.
+            // The error may be about a file or a socket of the caller's own.
             Self::wrap(kind, error.into()).edit(|detail| detail.class = Class::Final)
         })
     }

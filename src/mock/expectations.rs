@@ -39,7 +39,7 @@ impl fmt::Display for Command {
 pub(super) struct Expected {
     /// In capitals.
     name: String,
-    /// `None` is any.
+    /// `None` matches any arguments.
     args: Option<Pattern>,
 }
 

@@ -14,7 +14,7 @@ pub(super) struct Pattern {
     whole: Run,
 }
 
-/// Some of the words, in their order but for the sets among them.
+/// Consecutive arguments. They must come in order, except inside the sets among them.
 #[derive(Debug)]
 struct Run {
     places: Range<usize>,
@@ -84,7 +84,8 @@ impl Pattern {
 }
 
 impl Run {
-    /// Reads up to the next mark that is not of a set inside it, or else to `end`.
+    /// Reads a run, with the sets inside it. It ends at the next mark of an enclosing set, or else
+    /// at `end`.
     fn read(start: usize, end: usize, marks: &mut Marks) -> Self {
         let mut sets = Vec::new();
         while let Some((_, opened)) = marks.next_if(|(mark, _)| *mark == Mark::Open) {

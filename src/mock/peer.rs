@@ -24,7 +24,7 @@ struct Connection {
     pipe: Pipe,
     /// The letter before `SUBSCRIBE`, if any, and the channel or pattern.
     topics: Mutex<HashSet<(&'static str, Vec<u8>)>>,
-    /// It is a cache's, which asks for the expiry of each key that it reads.
+    /// The connection is a cache's, which asks for the expiry of each key that it reads.
     is_tracking: AtomicBool,
 }
 
@@ -122,9 +122,9 @@ impl Peer {
         self.conn.pipe.send(&reply);
     }
 
-    /// What the test has said. That is not meant for what the client sends on its own: its name, a
-    /// subscriber's pings, what a cache asks besides its reads, and the empty transaction that
-    /// tries whether `MULTI` is allowed.
+    /// The test's answer to a command. Expectations don't apply to what the client sends on its
+    /// own: its name, a subscriber's pings, what a cache asks besides its reads, and the empty
+    /// transaction that tries whether `MULTI` is allowed.
     fn scripted(&self, command: &Command) -> Option<Action> {
         let is_clients_own = match &*command.name {
             "CLIENT" => is_handshake(command) || starts_tracking(command),

@@ -17,7 +17,7 @@ pub(super) struct Pipe {
 #[derive(Default)]
 struct State {
     bytes: VecDeque<u8>,
-    /// What is in it can still be read.
+    /// Nothing more is added. The bytes in the pipe can still be read.
     is_closed: bool,
 }
 

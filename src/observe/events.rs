@@ -8,7 +8,8 @@ use crate::error::Error;
 /// A call or a pipeline that has ended. It holds no keys or values.
 #[derive(Clone, Copy, Debug)]
 pub struct CallEvent<'a> {
-    /// Our own name for it, which is one of few.
+    /// The command's name in the command table. There are few of those, so they suit a metric's
+    /// label.
     pub(crate) known_as: Option<&'static str>,
     pub(crate) written_as: &'a str,
     pub(crate) commands: usize,

@@ -58,7 +58,8 @@ impl<T: Observer + ?Sized> Observer for Arc<T> {
     }
 }
 
-/// Those of one client. No lock may be held while they are told, as they can read its counts.
+/// The observers of one client. No lock may be held while they are told, as they can read the
+/// client's statistics.
 #[derive(Clone, Default)]
 pub(crate) struct Observers(Vec<Arc<dyn Observer>>);
 

@@ -43,7 +43,7 @@ impl<F: ?Sized + Send + Sync + 'static> Callback<F> {
         Self { function, calls: Arc::default() }
     }
 
-    /// Whether the two are clones.
+    /// Whether the two callbacks are clones of one.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.calls, &other.calls)
     }

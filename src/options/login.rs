@@ -63,7 +63,8 @@ impl Login {
         self.validity.is_some()
     }
 
-    /// In case a renewal fails, the next is set for halfway to the expiry.
+    /// Returns what is due now. In case the renewal fails, the next one is set for halfway to the
+    /// expiry.
     #[inline]
     pub fn take_due(&mut self, now: Instant) -> Due {
         let Some(validity) = &mut self.validity else { return Due::Nothing };
@@ -102,7 +103,8 @@ impl Login {
 impl Validity {
     fn new(valid_for: Duration, asked: Instant) -> Option<Self> {
         let after = |share: f64| asked.checked_add(valid_for.min(Duration::MAX / 2).mul_f64(share));
-        // At random, so that connections that were dialed together are not renewed together.
+        // The time is random, so that connections that were dialed together are not renewed
+        // together.
         Some(Self { renew_at: after(0.6 + fastrand::f64() / 10.0)?, ends: after(0.95)? })
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Parameters {
 struct Parameter {
     name: String,
     value: String,
-    /// Without a value, or after a password, it may be the rest of that password.
+    /// A name that has no value, or follows a password, may be the rest of that password.
     may_be_secret: bool,
 }
 
@@ -72,7 +72,7 @@ impl Parameters {
         self.left.push(Parameter { name: name.into(), value: value.into(), may_be_secret: false });
     }
 
-    /// It may be given more than once, with the same value.
+    /// Takes a parameter out. It may be given more than once, with the same value.
     pub(super) fn take<T: PartialEq>(
         &mut self,
         name: &'static str,

@@ -25,17 +25,17 @@ enum Scheme {
 pub(crate) enum Deployment {
     Single,
     Cluster,
-    /// With the name of the service.
+    /// Sentinels, and the name of the service.
     Sentinel(String),
 }
 
-/// A URL, of which all has been read that is about one connection.
+/// A URL whose settings for one connection have been read.
 pub(crate) struct Url {
     pub deployment: Deployment,
-    /// There is at least one, and `options` has the first.
+    /// There is at least one host, and `options` has the first.
     pub hosts: Vec<Address>,
     pub options: Options,
-    /// Those that are left.
+    /// The parameters that have not been read.
     pub parameters: Parameters,
 }
 
@@ -82,7 +82,7 @@ impl Url {
         Ok(Self { deployment, hosts, options, parameters })
     }
 
-    /// For a constructor that takes one server.
+    /// The options, for a constructor that takes one server.
     pub fn into_options(self) -> Result<Options> {
         if self.deployment != Deployment::Single {
             return Err(Error::config(
@@ -212,7 +212,7 @@ fn holds_another_server(login: &str) -> bool {
     })
 }
 
-/// Whether what was taken for one login begins and ends with the same one.
+/// Whether what was taken for one login is the same login twice, with a host between.
 fn stands_twice(login: &str) -> bool {
     // The password may have an `@` of its own.
     login.match_indices('@').any(|(at, _)| {

@@ -90,7 +90,8 @@ impl Inbox {
         Self { events: VecDeque::new(), bytes: 0, limit, dropped: 0 }
     }
 
-    /// A message that does not fit is dropped, and the gap is marked. One always fits.
+    /// A message that does not fit is dropped, and the gap is marked. An empty inbox takes a
+    /// message of any size.
     pub fn push(&mut self, mut event: Result<Event>) {
         if matches!(event, Ok(Event::Message(_)))
             && self.bytes > 0

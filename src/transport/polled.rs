@@ -25,7 +25,7 @@ pub(super) struct PolledSocket {
 }
 
 struct Shared {
-    /// It never blocks.
+    /// The socket is in non-blocking mode.
     stream: TcpStream,
     is_interrupted: AtomicBool,
 }
@@ -96,8 +96,8 @@ impl Transport for PolledSocket {
         let shared = self.shared.clone();
         Some(Box::new(move || {
             shared.is_interrupted.store(true, Ordering::Release);
-            // This tells the server. It wakes no reader on any system, so the tests show that the
-            // flag does.
+            // This only tells the server. Shutting down the writing side wakes no reader on any
+            // system, so the tests on Linux show that the flag does the waking.
             let _ = shared.stream.shutdown(Shutdown::Write);
         }))
     }

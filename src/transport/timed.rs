@@ -91,7 +91,8 @@ impl TimedTransport {
             && self.wait.remaining().is_err()
     }
 
-    /// Made on first use, as it costs a socket a second descriptor.
+    /// Returns a waker that ends the stream. It is made on first use, as it costs a socket a second
+    /// descriptor.
     pub fn interrupter(&mut self) -> Option<Waker> {
         if self.interrupter.is_none() {
             self.interrupter = self.transport.as_ref()?.interrupter().map(Arc::from);
@@ -172,7 +173,8 @@ impl TimedTransport {
         Ok(())
     }
 
-    /// Half of what remains suits the next call too, so it need not be set again.
+    /// Sets the transport's timeout if the present one does not fit. Half of the remaining time
+    /// suits the next call too, which then sets none.
     #[inline]
     fn fit_timeout(&mut self, direction: Direction, remaining: Duration) -> io::Result<Duration> {
         let present = self.timeouts[direction as usize];

@@ -37,7 +37,7 @@ pub(crate) type Read<T> = fn(Reply<'_>) -> Result<T>;
 /// # Ok::<(), redial::Error>(())
 /// ```
 pub struct Pipeline {
-    /// Ties slots to replies. `clear` takes a new one.
+    /// Ties slots to replies. `clear` gives the pipeline a new id.
     id: u64,
     batch: Batch,
     /// The positions of commands that had nothing to do and are not sent, with their replies.

@@ -102,7 +102,8 @@ impl Pipeline {
         Ok(Replies { pipeline: self.id, frame, roots })
     }
 
-    /// Whether a transaction has run, or else whether any write may have, among failed commands.
+    /// After an error reply: whether the transaction has run, or for a plain pipeline, whether any
+    /// write may have.
     fn has_run(&self, frame: &Frame, roots: &[usize]) -> bool {
         let mut answered = self.batch.commands().iter().map(|command| command.spec).zip(roots);
         self.atomic

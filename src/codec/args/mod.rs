@@ -113,7 +113,7 @@ pub trait Args {
         self as &dyn Args
     }
 
-    /// How many parts it has, if it is a tuple.
+    /// The number of parts of a tuple, and 0 for any other type.
     #[doc(hidden)]
     #[inline]
     fn tuple_len(&self) -> usize {

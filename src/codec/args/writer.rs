@@ -73,7 +73,8 @@ fn count_changed() -> Error {
 
 #[inline(always)]
 fn push_header(buffer: &mut Vec<u8>, marker: u8, length: usize) {
-    // Made in a register: bytes that are stored singly and loaded together stall the processor.
+    // The header is put together in a register: bytes that are stored singly and loaded together
+    // stall the processor.
     let line = |text: u64| (u64::from(marker) | text << 8).to_le_bytes();
     let digit = |n: usize| u64::from(b'0') + n as u64;
     match length {
@@ -90,7 +91,8 @@ fn push_header(buffer: &mut Vec<u8>, marker: u8, length: usize) {
     }
 }
 
-/// A count of 0 and the name. For a typed command the compiler makes one constant of it all.
+/// Begins a command with its name, and a count of 0 that is filled in later. For a typed command
+/// the compiler makes one constant of these bytes.
 #[inline(always)]
 fn push_start(buffer: &mut Vec<u8>, name: &[u8]) {
     let mut start = *b"*0\r\n$0\r\n...........";
@@ -118,7 +120,7 @@ struct Tally {
     skipped: bool,
     /// While streaming: how many arguments the header has promised.
     expected: usize,
-    /// While streaming: kept here too, in case an `Args` swallows it.
+    /// While streaming: the error of a write, in case an `Args` swallows it.
     failure: Option<Error>,
     groups: Groups,
 }
@@ -126,15 +128,15 @@ struct Tally {
 /// How the arguments that are being written belong together.
 #[derive(Clone, Copy, Default)]
 struct Groups {
-    /// How many arguments there are in each, or 0 outside any.
+    /// How many arguments a group has, or 0 outside any group.
     width: usize,
-    /// The count at which the first began.
+    /// How many arguments came before the first group.
     start: usize,
-    /// The last argument of each is JSON text.
+    /// The last argument of each group is JSON text.
     ends_in_json: bool,
 }
 
-/// Where a list begins or ends whose items have no order, or an item of it begins.
+/// The start or the end of a hash map or set, or the start of one of its items.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mark {
     Open,
@@ -320,7 +322,7 @@ impl ArgWriter<'_> {
                 push_bulk(buffer, b"");
             }
             None => {
-                // Exactly enough, or the line end would double a huge buffer.
+                // Reserve room for the line end too, or adding that would double a huge buffer.
                 buffer.reserve(bytes.len() + 32);
                 push_bulk(buffer, bytes);
             }

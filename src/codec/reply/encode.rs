@@ -9,7 +9,7 @@ use crate::error::Result;
 #[cfg_attr(not(feature = "cache"), allow(dead_code))]
 pub(crate) enum Shape {
     AsItIs,
-    /// Those that a server would have used under RESP2.
+    /// The types that a server would have used under RESP2.
     Resp2,
     /// Like `Resp2`, and a list of pairs becomes a flat list.
     Resp2Flat,

@@ -58,7 +58,7 @@ pub(super) struct Node {
 }
 
 impl Node {
-    /// Where in the frame's buffer it is, if it is a bulk string there.
+    /// The place of a small bulk string in the frame's buffer. It is `None` for any other node.
     #[inline(always)]
     pub fn small_bulk_range(&self) -> Option<Range<usize>> {
         let start = self.data as usize;
@@ -82,7 +82,7 @@ impl LargeString {
         self.lent.get_or_init(|| mem::take(&mut lock(&self.owned)))
     }
 
-    /// Only for the last user of the string. It copies if a borrow may still be alive.
+    /// Moves the string out, for its last user, or copies it if a borrow may still be alive.
     pub fn take(&self) -> Result<Vec<u8>> {
         self.lent.get().map_or_else(|| Ok(mem::take(&mut *lock(&self.owned))), |lent| copy(lent))
     }
@@ -115,14 +115,14 @@ pub(crate) struct RawReplies {
 }
 
 impl RawReplies {
-    /// Moves them to the end of `frame`, and returns where each starts there.
+    /// Moves the replies to the end of `frame`, and returns where each starts there.
     pub fn move_to(&mut self, frame: &mut Frame) -> Result<impl Iterator<Item = usize> + use<'_>> {
         let offset = frame.nodes.len();
         frame.append(&mut self.frame)?;
         Ok(self.roots.drain(..).map(move |root| offset + root))
     }
 
-    /// Forgets them, and keeps only a little memory.
+    /// Forgets the replies, and keeps only a little memory.
     #[inline]
     pub fn clear(&mut self) {
         self.frame.keep_little();
@@ -177,7 +177,7 @@ impl Frame {
         self.keep_little();
     }
 
-    /// For a frame that each of many threads has one of.
+    /// Makes the frame free all but a little memory between calls, as each of many threads has one.
     #[inline]
     pub(crate) fn keep_little(&mut self) {
         self.usage = [BufferUsage::keeping_little(), BufferUsage::keeping_little()];

@@ -69,7 +69,7 @@ pub(crate) struct Parser {
     root: Option<usize>,
     limit: usize,
     allowance: usize,
-    /// The pushes that were skipped, if they are wanted.
+    /// The pushes that were skipped, after `keep_pushes`.
     set_aside: Option<Vec<Result<Value>>>,
 }
 
@@ -182,8 +182,9 @@ impl Parser {
         };
         let buffer = string.buffer();
         if filled == buffer.capacity() {
-            // Steps of eight that end at the total: memory follows the bytes that have come, and
-            // an allocator that must copy holds little more than the value.
+            // The capacity grows eightfold at each step, and ends at the total: memory follows the
+            // bytes that have come, and an allocator that must copy holds little more than the
+            // value.
             let mut capacity = total;
             while capacity > TRUSTED && capacity / 8 > filled {
                 capacity /= 8;
@@ -205,8 +206,8 @@ impl Parser {
         }
     }
 
-    /// The fast path: takes a run of short elements that have arrived whole. The last one is
-    /// left for the caller to count.
+    /// The fast path: takes a run of short elements that have arrived whole. The caller counts the
+    /// last of them.
     #[inline]
     fn short_elements(&mut self, rest: &mut &[u8], frame: &mut Frame) -> Result<bool> {
         if !self.line.is_empty() || self.streaming || short_reply(rest).is_none() {

@@ -168,7 +168,7 @@ impl<'a> Reply<'a> {
         self.node().small_bulk_range()
     }
 
-    /// Its frame, and the nodes that it has there.
+    /// The reply's frame, and the nodes that the reply has there.
     #[inline]
     pub(super) fn nodes(&self) -> (&'a Frame, Range<usize>) {
         (self.frame, self.index..self.frame.after(self.index))
@@ -196,7 +196,8 @@ impl<'a> Reply<'a> {
     }
 }
 
-/// The slower ways of a view. They take its parts, so that on the fast ways it stays in registers.
+/// The slow paths of a `Reply`. They take its fields one by one, so that on the fast paths it stays
+/// in registers.
 impl Frame {
     fn owned_bytes(&self, index: usize, is_sole: bool) -> Result<Vec<u8>> {
         let Node { kind, data, .. } = self.nodes[index];

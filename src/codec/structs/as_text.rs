@@ -48,7 +48,7 @@ pub fn deserialize<'de, T: DeserializeOwned, D: Deserializer<'de>>(
     deserializer.deserialize_any(AnyValue)?.read(read::single).map_err(de::Error::custom)
 }
 
-/// It takes more than text, so that the same type can be read from JSON.
+/// A visitor that takes more than text, so that the same type can be read from JSON.
 struct AnyValue;
 
 macro_rules! as_digits {

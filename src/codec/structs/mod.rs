@@ -108,7 +108,7 @@ impl<T: DeserializeOwned> FromReply for Rows<T> {
     }
 }
 
-/// Keeps serde's traits off the public error.
+/// Our error as serde needs it. The wrapper keeps serde's traits off the public type.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 struct Failure(#[from] Error);

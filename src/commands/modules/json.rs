@@ -192,7 +192,7 @@ fn types(reply: Reply<'_>) -> Result<Vec<String>> {
     matches(inner.filter(|inner| inner.is_nil() || inner.len().is_some()).unwrap_or(reply))
 }
 
-/// RESP2 has them as JSON text and RESP3 as an array, and each spells a float in its own way.
+/// RESP2 has the sums as JSON text and RESP3 as an array, and each spells a float in its own way.
 fn sums<T: FromReply>(reply: Reply<'_>) -> Result<Vec<Option<T>>> {
     let numbers: Vec<Option<String>> = match reply.len() {
         Some(_) => reply.to()?,

@@ -12,7 +12,7 @@ use crate::commands::expiry::Expiry;
 #[must_use]
 pub struct SetOptions {
     must_exist: Option<bool>,
-    /// `None` keeps the present one.
+    /// `None` keeps the key's present expiry.
     expiry: Option<Expiry>,
 }
 
@@ -101,7 +101,7 @@ pub struct IncrexOptions<N> {
     least: Option<N>,
     most: Option<N>,
     saturates: bool,
-    /// `None` keeps the present one.
+    /// `None` keeps the key's present expiry.
     expiry: Option<Expiry>,
     only_if_unset: bool,
 }

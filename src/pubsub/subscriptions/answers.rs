@@ -55,7 +55,7 @@ impl Subscriptions {
             && message.pattern.clone().is_some_and(|name| {
                 let topic = Topic { family: Family::Pattern, name };
                 let first = self.wanted.get(&topic).and_then(|wanted| wanted.conns.first());
-                // Once it is being unsubscribed from, none counts.
+                // Once the pattern is being unsubscribed from, no message counts.
                 first.map_or(topic.may_be_local(), |first| first.0 != id)
             });
         if !is_echo {

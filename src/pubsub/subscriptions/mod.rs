@@ -27,8 +27,8 @@ pub(super) type ConnId = u64;
 struct Subscription {
     /// The answer for the caller. It also tells this from an earlier subscription to the same topic.
     outcome: Outcome,
-    /// Where it has been asked for, and whether each has confirmed it. Only a topic that each node
-    /// of a cluster has its own messages for has several.
+    /// The connections on which the topic has been asked for, and whether each has confirmed it. A
+    /// topic has several only if each node of a cluster has its own messages for it.
     conns: Vec<(ConnId, bool)>,
     /// The topic has every connection that it needs.
     is_placed: bool,

@@ -33,7 +33,8 @@ impl Connectors {
         if has_one { Ok(()) } else { self.get(settings).map(drop) }
     }
 
-    /// If the connector is an earlier one, this also returns what is wrong with the files.
+    /// Returns the connector. If that was built from earlier files, it also returns what is wrong
+    /// with the present ones.
     pub fn get(&self, settings: &Settings) -> Result<(Arc<Connector>, Option<Error>)> {
         let built = settings.read_files().and_then(|files| {
             let version = self.version(files);

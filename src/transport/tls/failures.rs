@@ -1,6 +1,6 @@
 //! What a failure of TLS means, and what to do about it.
 //!
-//! No library has a type for these that all its systems share, so they are told by their words.
+//! The TLS libraries share no type for these failures, so they are told apart by their messages.
 
 use std::io;
 
@@ -57,7 +57,7 @@ impl Circumstances {
     }
 }
 
-/// For a failure of the socket during the handshake.
+/// Explains a failure of the socket during the handshake.
 pub(super) fn unanswered(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Cancelled => error,

@@ -40,7 +40,7 @@ use crate::wait::Wait;
 pub struct Tls {
     settings: Settings,
     server_name: Option<String>,
-    /// Clones share them.
+    /// The clones of a `Tls` share its connectors.
     connectors: Arc<Connectors>,
 }
 
@@ -125,7 +125,7 @@ impl Tls {
         Self { connectors: Arc::default(), ..self }
     }
 
-    /// The same for clones, and different after any change.
+    /// A value that is the same for clones, and different after any change.
     pub(crate) fn fingerprint(&self) -> (*const (), Option<&str>) {
         (Arc::as_ptr(&self.connectors).cast(), self.server_name.as_deref())
     }

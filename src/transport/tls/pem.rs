@@ -25,7 +25,7 @@ pub(super) fn certificates(file: &[u8]) -> Result<Vec<Pem>> {
     Ok(certificates)
 }
 
-/// The key as PKCS#8, which is the two older formats in a wrapper.
+/// The key as PKCS#8. An RSA or EC key in its older format only needs a wrapper for that.
 pub(super) fn private_key(file: &[u8]) -> Result<Pem> {
     let text = text(file);
     let blocks = blocks(&text)?;
@@ -68,7 +68,8 @@ pub(super) fn differ_in_algorithm(certificate: &Pem, pkcs8_key: &Pem) -> bool {
             yasna::parse_der(der, |reader| reader.collect_sequence_of(|part| part.read_der()));
         parts.ok()?.into_iter().filter(|part| !part.starts_with(&[CERTIFICATE_VERSION])).nth(place)
     };
-    // The signed part, its public key, the identifier of that key's algorithm, and its number.
+    // The path to the algorithm: the signed part, its public key, that key's algorithm identifier,
+    // and the object identifier in that.
     let of_certificate = [0, 5, 0, 0]
         .into_iter()
         .try_fold(certificate.contents().to_vec(), |der, place| part(&der, place));
@@ -127,7 +128,7 @@ fn blocks(text: &str) -> Result<Vec<Pem>> {
     let lines: Vec<_> = text.split(['\r', '\n']).map(str::trim).filter(is_content).collect();
     let tidy = lines.join("\n");
     let blocks = pem::parse_many(&tidy).map_err(|error| match error {
-        // Its own message would quote a byte of what may be a key.
+        // The library's message would quote a byte of what may be a key.
         pem::PemError::InvalidData(_) => {
             Error::config("a PEM block is damaged: its content is not base64")
         }

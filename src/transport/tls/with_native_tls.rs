@@ -28,7 +28,8 @@ impl Connector {
         let Some(identity) = &trust.identity else {
             return builder.build().map(Self).map_err(invalid);
         };
-        // On Apple's systems native-tls panics at some, such as an archive without a key.
+        // On Apple's systems native-tls panics at some identities, such as an archive without a
+        // key.
         let loaded = catch_unwind(|| load(identity))
             .unwrap_or_else(|_| Err(Error::config("this system can't use them")));
         let built = loaded.and_then(|identity| {
@@ -82,7 +83,7 @@ impl Session {
         self.0.get_mut()
     }
 
-    /// It fails with `WouldBlock` if it needs more ciphertext.
+    /// Fails with `WouldBlock` if it needs more ciphertext.
     pub fn decrypt(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer)
     }

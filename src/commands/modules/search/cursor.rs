@@ -43,10 +43,10 @@ impl<C: Client + ?Sized> SearchIterators for C {}
 pub struct AggregateRows<'a, C: Client + ?Sized, T> {
     client: &'a mut C,
     index: ArgList,
-    /// Until it has been sent.
+    /// The query, until it has been sent.
     query: Option<ArgList>,
     read_rows: Read<Vec<T>>,
-    /// 0 while the server has none.
+    /// The cursor is 0 while the server has none.
     cursor: u64,
     origin: Origin,
     page: std::vec::IntoIter<T>,

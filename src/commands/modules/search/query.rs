@@ -26,10 +26,10 @@ const NEAR: &str = "__near";
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Query {
-    /// They must all hold.
+    /// A document must meet all of these.
     conditions: Vec<String>,
     params: ArgList,
-    /// The field, how many, and the vector.
+    /// The vector field, the number of neighbours, and the vector.
     nearest: Option<(String, u64, Vec<f32>)>,
     is_verbatim: bool,
     language: Option<String>,
@@ -129,7 +129,7 @@ impl Query {
         Self { limit: Some((offset, count)), ..self }
     }
 
-    /// The field and the direction.
+    /// The field to sort by, and the direction.
     pub(super) fn order(&self) -> Option<(&str, &'static str)> {
         let own = self.order.as_ref().map(|(field, direction)| (&**field, *direction));
         own.or(self.nearest.as_ref().map(|_| (DISTANCE, "ASC")))
@@ -196,7 +196,8 @@ fn escaped(name: &str) -> String {
     name.chars().flat_map(|c| is_separator(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
-/// A list that has failed counts, so that its error is reported.
+/// Whether a list has anything to send. One that failed to encode counts, so that its error is
+/// reported.
 pub(super) fn has_any(list: &ArgList) -> bool {
     !list.is_empty() || list.words().is_err()
 }

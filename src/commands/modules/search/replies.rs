@@ -36,7 +36,7 @@ pub struct Document<T> {
 }
 
 impl<T: FromReply> Document<T> {
-    /// `None` if it has gone since it was found.
+    /// `None` if the document has gone since it was found.
     fn new(key: Vec<u8>, score: Option<f64>, fields: Option<Reply<'_>>) -> Result<Option<Self>> {
         let (fields, distance) = match fields {
             Some(fields) if fields.is_nil() => return Ok(None),

@@ -93,7 +93,7 @@ pub struct SchemaField {
     name: String,
     path: Option<String>,
     kind: &'static str,
-    /// For a vector, these follow its algorithm and their own count.
+    /// The field's options. For a vector they follow its algorithm and their own count.
     settings: ArgList,
     algorithm: Option<&'static str>,
     is_sortable: bool,
