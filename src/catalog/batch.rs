@@ -129,7 +129,8 @@ impl Batch {
     /// A copy of one blocking command, which blocks for `time`.
     pub fn with_block_time(&self, index: usize, time: Duration) -> Result<Self> {
         let Spec { name, block_time, .. } = *self.commands[index].spec;
-        let (position, time) = (block_time.position(self.words(index)), block_time.spell(time));
+        let position = block_time.position(self.words(index));
+        let time = block_time.spell(time);
         let args: Vec<_> = (self.words(index).enumerate().skip(1))
             .map(|(at, word)| if Some(at) == position { time.as_bytes() } else { word })
             .collect();

@@ -249,7 +249,8 @@ impl Keys {
 /// `BLOCK`. A group, a consumer or a key can be spelled like an option, so each option's values
 /// are skipped.
 pub(super) fn stream_options(words: &mut Words<'_>) -> Option<usize> {
-    let (mut words, mut block) = (words.enumerate().skip(1), None);
+    let mut words = words.enumerate().skip(1);
+    let mut block = None;
     while let Some((_, word)) = words.next() {
         let is = |option: &str| word.eq_ignore_ascii_case(option.as_bytes());
         if is("STREAMS") {

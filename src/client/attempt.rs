@@ -112,7 +112,8 @@ impl Dispatch for Recorder<'_> {
         limits: &Limits,
         work: Exclusive<'_>,
     ) -> Result<()> {
-        let (attempt, mut has_begun) = (&mut *self.attempt, false);
+        let attempt = &mut *self.attempt;
+        let mut has_begun = false;
         let result = self.client.dispatch_exclusive(keys, limits, &mut |client, limits| {
             has_begun = true;
             work(&mut Recorder { client, attempt }, limits)

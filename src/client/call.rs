@@ -35,7 +35,8 @@ impl<'a> Call<'a> {
         name: &'a str,
         args: &'a dyn Args,
     ) -> (Self, Result<Request<'a>>) {
-        let (began, span) = (clock(options), Span::command(options, name));
+        let began = clock(options);
+        let span = Span::command(options, name);
         let request = Request::new(name, args);
         if let Ok(request) = &request {
             span.show(options, request);
@@ -136,7 +137,8 @@ pub(super) fn download(
     args: &dyn Args,
     out: &mut dyn Write,
 ) -> Result<Option<u64>> {
-    let (out, written) = (RefCell::new(out), Cell::new(0));
+    let out = RefCell::new(out);
+    let written = Cell::new(0);
     let failed = |error| Error::other(error).within("the output failed");
     let output = |piece: &[u8]| {
         written.set(written.get() + piece.len() as u64);

@@ -107,7 +107,8 @@ impl Conn {
     fn send_settings(&mut self, wait: &Wait) -> Result<()> {
         let (mut batch, mut frame, mut roots) = <(Batch, Frame, Vec<_>)>::default();
         add_settings(&mut batch, &self.options)?;
-        let (earlier, altered) = (self.unfinished_login.take(), self.session.altered);
+        let earlier = self.unfinished_login.take();
+        let altered = self.session.altered;
         let sent = self.exchange(&batch, wait, &mut frame, |root| roots.push(root));
         (self.unfinished_login, self.session.altered) = (earlier, altered);
         sent.map_err(Error::before_request)?;

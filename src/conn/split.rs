@@ -34,7 +34,7 @@ impl Conn {
         let stream = self.split_writer()?;
         let session = Mutex::new(mem::take(&mut self.session));
         let shared =
-            Arc::new(Shared { session, closing: false.into(), left_behind: Mutex::new(None) });
+            Arc::new(BothHalves { session, closing: false.into(), left_behind: Mutex::new(None) });
         let sender = SendHalf { stream, shared: shared.clone(), options: self.options.clone() };
         Ok((sender, ReceiveHalf { conn: self, shared }))
     }
@@ -54,7 +54,7 @@ impl Conn {
     }
 }
 
-struct Shared {
+struct BothHalves {
     session: Mutex<Session>,
     /// The connection ends once no reply is pending.
     closing: AtomicBool,
@@ -63,7 +63,7 @@ struct Shared {
 }
 
 /// With both halves gone, the connection ends as a whole one does.
-impl Drop for Shared {
+impl Drop for BothHalves {
     fn drop(&mut self) {
         if let Some(mut conn) = lock(&self.left_behind).take() {
             conn.session = mem::take(&mut lock(&self.session));
@@ -79,7 +79,7 @@ fn closed() -> Error {
 /// leaves the other half open.
 pub struct SendHalf {
     stream: RespStream,
-    shared: Arc<Shared>,
+    shared: Arc<BothHalves>,
     options: Arc<Options>,
 }
 
@@ -155,7 +155,7 @@ impl Drop for SendHalf {
 pub struct ReceiveHalf {
     /// The session in this is empty: the halves share one.
     conn: Conn,
-    shared: Arc<Shared>,
+    shared: Arc<BothHalves>,
 }
 
 impl ReceiveHalf {

@@ -32,7 +32,8 @@ type Marks = Peekable<std::vec::IntoIter<(Mark, usize)>>;
 
 impl Pattern {
     pub fn new(args: impl Args) -> Result<Self> {
-        let (mut encoded, mut marks) = (Vec::new(), Vec::new());
+        let mut encoded = Vec::new();
+        let mut marks = Vec::new();
         args.write_args(&mut ArgsWriter::marking(&mut encoded, &mut marks))?;
         let words = Vec::from_iter(Words::new(&encoded).map(Vec::from));
         let whole = Run::read(0, words.len(), &mut marks.into_iter().peekable());

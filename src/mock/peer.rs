@@ -14,7 +14,7 @@ use crate::transport::Transport;
 use crate::wait::{AtomicBool, Mutex, lock};
 
 #[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct MockServer {
     pub expectations: Mutex<Expectations>,
     conns: Mutex<Vec<Weak<Connection>>>,
 }
@@ -30,7 +30,7 @@ struct Connection {
 
 /// One handle on a connection. Only the one that writes uses its session.
 pub(super) struct Peer {
-    shared: Arc<Shared>,
+    shared: Arc<MockServer>,
     conn: Arc<Connection>,
     read_timeout: Duration,
     parser: Parser,
@@ -42,9 +42,10 @@ pub(super) struct Peer {
     is_hung: bool,
 }
 
-impl Shared {
+impl MockServer {
     pub fn accept(self: &Arc<Self>) -> Peer {
-        let (conn, mut conns) = (Arc::default(), lock(&self.conns));
+        let conn = Arc::default();
+        let mut conns = lock(&self.conns);
         conns.retain(|conn| conn.strong_count() > 0);
         conns.push(Arc::downgrade(&conn));
         Peer::new(self.clone(), conn)
@@ -82,7 +83,7 @@ fn error(text: impl Into<String>) -> Value {
 }
 
 impl Peer {
-    fn new(shared: Arc<Shared>, conn: Arc<Connection>) -> Self {
+    fn new(shared: Arc<MockServer>, conn: Arc<Connection>) -> Self {
         Self {
             shared,
             conn,
@@ -96,7 +97,8 @@ impl Peer {
     }
 
     fn run(&mut self, command: &Command) {
-        let (action, is_exec) = (self.scripted(command), command.name == "EXEC");
+        let action = self.scripted(command);
+        let is_exec = command.name == "EXEC";
         let reply = match action {
             Some(Action::Disconnect) => return self.conn.pipe.close(),
             Some(Action::Hang) => return self.is_hung = true,

@@ -10,18 +10,18 @@ use crate::wait::{Condvar, Mutex, lock, wait_on};
 
 #[derive(Default)]
 pub(super) struct Pipe {
-    state: Mutex<State>,
+    state: Mutex<Contents>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Contents {
     bytes: VecDeque<u8>,
     /// Nothing more is added. The bytes in the pipe can still be read.
     is_closed: bool,
 }
 
-impl State {
+impl Contents {
     fn is_readable(&self) -> bool {
         self.is_closed || !self.bytes.is_empty()
     }
@@ -29,7 +29,8 @@ impl State {
 
 impl Pipe {
     pub fn send(&self, reply: &Value) {
-        let (mut frame, mut encoded) = (Frame::default(), Vec::new());
+        let mut frame = Frame::default();
+        let mut encoded = Vec::new();
         let written =
             frame.push_value(reply).and_then(|()| frame.encode(0, Shape::AsItIs, &mut encoded));
         if let Err(error) = written {

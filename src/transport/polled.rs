@@ -19,12 +19,12 @@ const LONGEST_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(super) struct PolledSocket {
-    shared: Arc<Shared>,
+    shared: Arc<Socket>,
     read_timeout: Duration,
     write_timeout: Duration,
 }
 
-struct Shared {
+struct Socket {
     /// The socket is in non-blocking mode.
     stream: TcpStream,
     is_interrupted: AtomicBool,
@@ -33,7 +33,7 @@ struct Shared {
 impl PolledSocket {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        let shared = Arc::new(Shared { stream, is_interrupted: false.into() });
+        let shared = Arc::new(Socket { stream, is_interrupted: false.into() });
         Ok(Self { shared, read_timeout: Duration::MAX, write_timeout: Duration::MAX })
     }
 
@@ -44,7 +44,7 @@ impl PolledSocket {
         ready: PollFlags,
         mut attempt: impl FnMut(&TcpStream) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let (Shared { stream, is_interrupted }, began) = (&*self.shared, clock::now());
+        let (Socket { stream, is_interrupted }, began) = (&*self.shared, clock::now());
         while !is_interrupted.load(Ordering::Acquire) {
             let left = limit.saturating_sub(clock::since(began));
             match attempt(stream) {

@@ -31,7 +31,8 @@ fn look_up(
 ) -> Result<Vec<SocketAddr>> {
     let mut lookups = lock(LOOKUPS.get());
     lookups.retain(|_, lookup| Arc::strong_count(lookup) > 1 || lookup.is_under_way());
-    let (lookup, host) = (lookups.entry(host.into()).or_default().clone(), host.to_owned());
+    let lookup = lookups.entry(host.into()).or_default().clone();
+    let host = host.to_owned();
     drop(lookups);
     lookup
         .run_apart("lookup", wait, move |_| Ok(resolver(&host)?))

@@ -30,7 +30,8 @@ impl Throttle {
     pub fn run<T>(&self, wait: &Wait, attempt: impl Fn() -> Result<T>) -> Result<T> {
         while let Some(streak) = self.streak() {
             let forgotten = Limits::deadline(Some(streak.last_began + MEMORY));
-            let (queue, mut own) = (wait.for_step().and(&forgotten).start(None), None);
+            let queue = wait.for_step().and(&forgotten).start(None);
+            let mut own = None;
             let shared = self.flight.join(&queue, |turn| {
                 // Half at most, so that a caller with little time still gets to try.
                 wait.sleep(self.pause().min(wait.remaining()? / 2))?;
@@ -59,7 +60,8 @@ impl Throttle {
     }
 
     fn note<T>(&self, wait: &Wait, attempt: impl Fn() -> Result<T>) -> Result<T> {
-        let (began, outcome) = (clock::now(), attempt());
+        let began = clock::now();
+        let outcome = attempt();
         let mut streak = lock(&self.streak);
         match &outcome {
             Ok(_) => *streak = None,

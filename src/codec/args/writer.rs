@@ -215,7 +215,8 @@ impl<'a> ArgsWriter<'a> {
         item.write_args(self)?;
         // A tuple that stands for one group and writes a part of another would shift all the rest,
         // and two such tuples would make the total come out right.
-        let (width, count) = (item.tuple_len(), self.tally.count - before);
+        let width = item.tuple_len();
+        let count = self.tally.count - before;
         if width > 1 && width == self.tally.groups.width && count % width != 0 {
             return Err(Error::misuse(format!(
                 "expected groups of {width} arguments, and one has {count}: a list can't be a value"

@@ -22,8 +22,10 @@ impl Frame {
         let flattens = shape == Shape::Resp2Flat && self.view(root).is_table(2);
         let is_resp3 = shape == Shape::AsItIs;
         for index in root..self.after(root) {
-            let (node, text) = (self.nodes[index], self.text(index));
-            let (len, is_line) = (i64::from(node.len), || !text.contains(&b'\n'));
+            let node = self.nodes[index];
+            let text = self.text(index);
+            let len = i64::from(node.len);
+            let is_line = || !text.contains(&b'\n');
             reserve(out, text.len() + 32)?;
             match node.kind {
                 Kind::Nil => line(b'_', b"", out),

@@ -269,7 +269,8 @@ impl Frame {
             return self.push_each_short(input, most);
         }
         let end = self.bytes.len() + input.len();
-        let (mut rest, mut lengths) = (*input, 0);
+        let mut rest = *input;
+        let mut lengths = 0;
         for _ in 0..most {
             let Some((kind, text, after)) = short_reply(rest) else { break };
             let offset = end - after.len() - "\r\n".len() - text.len();

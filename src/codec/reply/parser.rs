@@ -30,7 +30,7 @@ pub(crate) enum Pushes {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
+enum Position {
     Line,
     /// In a string that goes to the frame's shared buffer.
     Body {
@@ -59,7 +59,7 @@ struct Open {
 
 #[derive(Debug)]
 pub(crate) struct Parser {
-    state: State,
+    state: Position,
     open: Vec<Open>,
     /// The start of a line whose end has not come.
     line: Vec<u8>,
@@ -76,7 +76,7 @@ pub(crate) struct Parser {
 impl Parser {
     pub fn new(limit: usize) -> Self {
         Self {
-            state: State::Line,
+            state: Position::Line,
             open: Vec::new(),
             line: Vec::new(),
             streaming: false,
@@ -137,7 +137,8 @@ impl Parser {
         frame: &mut Frame,
         most: usize,
     ) -> Result<(usize, Range<usize>)> {
-        let (first, mut rest) = (frame.nodes.len(), input);
+        let first = frame.nodes.len();
+        let mut rest = input;
         if most > 0 && self.limit >= LONGEST_SHORT + ELEMENT_COST && short_reply(input).is_some() {
             frame.push_short_run(&mut rest, most)?;
             frame.latest = frame.nodes.len() - 1;
@@ -155,7 +156,7 @@ impl Parser {
         while !rest.is_empty() {
             let root = *self.root.get_or_insert(frame.nodes.len());
             let element_ended = match self.state {
-                State::Line => {
+                Position::Line => {
                     self.short_elements(&mut rest, frame)? || self.line(&mut rest, frame, pushes)?
                 }
                 _ => self.body(&mut rest, frame)?,
@@ -175,7 +176,7 @@ impl Parser {
     /// into it. Report them with [`advance`](Self::advance).
     #[inline]
     pub fn large_gap<'f>(&self, frame: &'f mut Frame) -> Result<Option<&'f mut [u8]>> {
-        let (State::LargeBody { filled, total }, Some(string)) =
+        let (Position::LargeBody { filled, total }, Some(string)) =
             (self.state, frame.large.last_mut())
         else {
             return Ok(None);
@@ -198,10 +199,10 @@ impl Parser {
     }
 
     pub fn advance(&mut self, count: usize) {
-        if let State::LargeBody { filled, total } = &mut self.state {
+        if let Position::LargeBody { filled, total } = &mut self.state {
             *filled += count;
             if filled == total {
-                self.state = State::Tail { seen: 0 };
+                self.state = Position::Tail { seen: 0 };
             }
         }
     }
@@ -309,7 +310,7 @@ impl Parser {
             b'$' if total >= LARGE => {
                 frame.push(Kind::Large, frame.large.len() as u64)?;
                 frame.large.push(LargeString::default());
-                self.state = State::LargeBody { filled: 0, total };
+                self.state = Position::LargeBody { filled: 0, total };
                 return Ok(());
             }
             b'$' => frame.push_text(Kind::Bulk, b"")?,
@@ -321,27 +322,27 @@ impl Parser {
             let len = u32::try_from(total).ok().and_then(|total| node.len.checked_add(total));
             node.len = len.ok_or_else(|| self.too_large())?;
         }
-        self.state = State::Body { left: total };
+        self.state = Position::Body { left: total };
         Ok(())
     }
 
     fn body(&mut self, rest: &mut &[u8], frame: &mut Frame) -> Result<bool> {
         match self.state {
-            State::Body { left } => {
+            Position::Body { left } => {
                 let (piece, after) = rest.split_at(left.min(rest.len()));
                 frame.extend_text(piece)?;
                 *rest = after;
                 self.state = match left - piece.len() {
-                    0 => State::Tail { seen: 0 },
-                    left => State::Body { left },
+                    0 => Position::Tail { seen: 0 },
+                    left => Position::Body { left },
                 };
             }
-            State::Tail { seen } => {
+            Position::Tail { seen } => {
                 if rest[0] != b"\r\n"[seen] {
                     return Err(protocol("a string is longer than its header says"));
                 }
                 *rest = &rest[1..];
-                self.state = if seen == 0 { State::Tail { seen: 1 } } else { State::Line };
+                self.state = if seen == 0 { Position::Tail { seen: 1 } } else { Position::Line };
                 let last = frame.nodes.len() - 1;
                 if frame.kind(last) == Kind::Verbatim && frame.text(last).get(3) != Some(&b':') {
                     return Err(protocol("a verbatim string has no format"));

@@ -17,12 +17,12 @@ pub(super) const CROWD: usize = if cfg!(shuttle) { 1 } else { 8 };
 
 #[derive(Default)]
 pub(super) struct Bell {
-    state: Mutex<State>,
+    state: Mutex<BellState>,
     signal: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct BellState {
     has_rung: bool,
     sleepers: usize,
 }

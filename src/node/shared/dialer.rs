@@ -213,7 +213,8 @@ impl Dialing {
         state.dial = Some(dial.clone());
         drop(state);
         self.discard_if(SharedConn::is_retired);
-        let (dialing, on_worker) = (self.clone(), dial.clone());
+        let dialing = self.clone();
+        let on_worker = dial.clone();
         worker::start("dial", caller, move |limits| dialing.run(&on_worker, limits));
         Ok(dial)
     }

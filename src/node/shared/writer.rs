@@ -85,7 +85,8 @@ impl Core {
 
     pub(super) fn keep_writing(self: &Arc<Self>) {
         while !self.closed.is_cancelled() {
-            let (mut state, now) = (lock(&self.state), clock::now());
+            let mut state = lock(&self.state);
+            let now = clock::now();
             let due = state.calls.next_write(now).filter(|_| state.writer.is_some());
             let is_due =
                 |writer: &mut Box<Writer>| !writer.is_idle() || due == Some(Duration::ZERO);

@@ -97,7 +97,8 @@ impl<T> Backlog<T> {
             let wants_retries =
                 entries.has_given_back || retries_at.is_some_and(|at| clock::now() >= at);
             let ahead = if wants_retries { 0 } else { entries.pace.ahead() };
-            let (most, in_hand) = (self.threads + ahead, entries.in_hand());
+            let most = self.threads + ahead;
+            let in_hand = entries.in_hand();
             let wanted = most - (ahead / 2).max(1);
             if in_hand <= wanted
                 && entries.held.len() - in_hand.min(entries.held.len()) < MOST_VERDICTS
@@ -116,7 +117,8 @@ impl<T> Backlog<T> {
     /// Adds entries, each to be handled or with its verdict. One that is held already has come again
     /// because its heartbeats have failed, and is left out.
     pub fn add(&self, taken: impl IntoIterator<Item = Result<Delivery<T>, (StreamId, Verdict)>>) {
-        let (now, mut entries) = (clock::now(), lock(&self.entries));
+        let now = clock::now();
+        let mut entries = lock(&self.entries);
         let before = entries.queued.len();
         for entry in taken {
             let id = entry.as_ref().map_or_else(|(id, _)| *id, |delivery| delivery.id);
@@ -183,7 +185,8 @@ impl<T> Backlog<T> {
 
     /// The entries that the server has not heard of for `age`.
     pub fn older_than(&self, age: Duration) -> Vec<StreamId> {
-        let (now, entries) = (clock::now(), lock(&self.entries));
+        let now = clock::now();
+        let entries = lock(&self.entries);
         let is_old = |(&id, &at): (_, _)| (now.saturating_duration_since(at) >= age).then_some(id);
         entries.held.iter().filter_map(is_old).collect()
     }
@@ -191,7 +194,11 @@ impl<T> Backlog<T> {
     /// Notes a heartbeat that was sent at `sent`. What is `lost` to another consumer is not started.
     pub fn note_heartbeat(&self, ids: &[StreamId], sent: Instant, lost: &[StreamId]) {
         let Entries { queued, held, .. } = &mut *lock(&self.entries);
-        ids.iter().for_each(|id| _ = held.get_mut(id).map(|at| *at = sent));
+        for id in ids {
+            if let Some(at) = held.get_mut(id) {
+                *at = sent;
+            }
+        }
         if !lost.is_empty() {
             queued
                 .retain(|(entry, _)| !lost.contains(&entry.id) || held.remove(&entry.id).is_none());

@@ -35,10 +35,12 @@ impl LockGuard {
         fence: u64,
         sent: Instant,
     ) -> Result<Self> {
-        let (grant, lost_in_child) = (Arc::new(grant), Cancel::new());
+        let grant = Arc::new(grant);
+        let lost_in_child = Cancel::new();
         lost_in_child.cancel();
         keeper.keep(&grant, sent)?;
-        let (keeper, process) = (keeper.clone(), Process::current());
+        let keeper = keeper.clone();
+        let process = Process::current();
         Ok(Self { keeper, grant, fence, is_released: false, process, lost_in_child })
     }
 

@@ -87,7 +87,8 @@ impl Locks {
 
     /// Starts on locks with other settings.
     pub fn builder(redis: &Redis) -> LocksBuilder {
-        let (lease, load_timeout) = (Duration::from_secs(10), Duration::from_secs(30));
+        let lease = Duration::from_secs(10);
+        let load_timeout = Duration::from_secs(30);
         LocksBuilder { redis: redis.clone(), lease, load_timeout }
     }
 

@@ -68,7 +68,8 @@ pub(super) struct NextRelease {
 impl Releases {
     /// `redis` should have connections of its own, so that a full pool holds up no subscription.
     pub fn new(redis: Redis) -> Self {
-        let (channels, changed) = (Mutex::default(), Condvar::new());
+        let channels = Mutex::default();
+        let changed = Condvar::new();
         Self(Arc::new(Listening { redis, stop: Cancel::new(), channels, changed }))
     }
 
@@ -91,7 +92,9 @@ impl Drop for Releases {
         self.0.stop.cancel();
         let subscriber = lock(&self.0.channels).subscriber.take();
         self.0.changed.notify_all();
-        subscriber.iter().for_each(SubscriberHandle::close);
+        if let Some(subscriber) = subscriber {
+            subscriber.close();
+        }
     }
 }
 
@@ -169,12 +172,15 @@ impl Listening {
         // One that was dialed as the locks were dropped.
         let subscriber = channels.subscriber.take();
         drop(channels);
-        subscriber.iter().for_each(SubscriberHandle::close);
+        if let Some(subscriber) = subscriber {
+            subscriber.close();
+        }
     }
 
     fn subscribe(self: &Arc<Self>, name: &[u8]) -> Result<()> {
         let channels = lock(&self.channels);
-        let (subscriber, may_publish) = (channels.subscriber.clone(), channels.may_publish);
+        let subscriber = channels.subscriber.clone();
+        let may_publish = channels.may_publish;
         drop(channels);
         if !may_publish {
             self.redis.conn().publish(name, "")?;
@@ -184,7 +190,8 @@ impl Listening {
     }
 
     fn start_subscriber(self: &Arc<Self>) -> Result<SubscriberHandle> {
-        let (subscriber, listening) = (self.redis.subscriber()?, self.clone());
+        let subscriber = self.redis.subscriber()?;
+        let listening = self.clone();
         let handle = subscriber.handle();
         let mut channels = lock(&self.channels);
         worker::spawn("releases", move || listening.keep_receiving(subscriber))?;
@@ -198,7 +205,9 @@ impl Listening {
             let all = channels.by_name.values_mut();
             match event {
                 Ok(Event::Message(message)) => {
-                    channels.by_name.get_mut(message.channel()).into_iter().for_each(Channel::wake);
+                    if let Some(channel) = channels.by_name.get_mut(message.channel()) {
+                        channel.wake();
+                    }
                 }
                 Ok(Event::Reconnected) => all.for_each(Channel::wake),
                 Err(error) => {

@@ -26,7 +26,8 @@ pub(super) fn to_the_rest(
     let replicas = slot_map.replicas().cloned();
     let mut replies = Vec::new();
     for node in replicas.chain(unlisted(nodes, slot_map, &share()?)) {
-        let (wait, mut roots) = (share()?, Vec::new());
+        let wait = share()?;
+        let mut roots = Vec::new();
         let conn = match node.main.open(Needs::default(), &wait) {
             Err(error) if error.kind() == ErrorKind::Cancelled => return Err(error),
             Err(_) => continue,

@@ -167,7 +167,8 @@ impl Plan {
         if self.joinings.is_empty() {
             return Ok(roots);
         }
-        let (mut joined, mut next) = (Vec::new(), 0);
+        let mut joined = Vec::new();
+        let mut next = 0;
         for (parts, joining) in &self.joinings {
             joined.extend(&roots[next..parts.start]);
             let own = &roots[parts.clone()];

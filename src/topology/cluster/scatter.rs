@@ -192,7 +192,8 @@ impl Scatter<'_> {
     }
 
     fn by_node(&self, pending: &[usize], use_replicas: bool) -> Vec<NodeBatch> {
-        let (nodes, slot_map) = (self.nodes, &*self.slot_map);
+        let nodes = self.nodes;
+        let slot_map = &*self.slot_map;
         if !use_replicas {
             return self
                 .parts

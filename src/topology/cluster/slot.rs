@@ -45,7 +45,8 @@ pub(crate) fn key_beside(key: &[u8], label: &str) -> Vec<u8> {
     }
     // No tag can stand for this key, so a number brings the whole into its slot. The numbers of six
     // digits have every CRC among them, so one is always found.
-    let (so_far, slot) = (crc(crc(0, &start), b":"), slot_of(key));
+    let so_far = crc(crc(0, &start), b":");
+    let slot = slot_of(key);
     let fits = |number: &u32| {
         crc(so_far, itoa::Buffer::new().format(*number).as_bytes()) % SLOTS as u16 == slot
     };

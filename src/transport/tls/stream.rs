@@ -62,7 +62,8 @@ impl TlsStream {
         circumstances: Circumstances,
         socket: Box<dyn Transport>,
     ) -> Self {
-        let (received, unsent) = (Vec::new(), Vec::new());
+        let received = Vec::new();
+        let unsent = Vec::new();
         Self {
             session,
             circumstances,

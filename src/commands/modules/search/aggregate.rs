@@ -51,7 +51,10 @@ impl AggregateQuery {
         if let Some((field, direction)) = query.order() {
             this = this.sort(field, direction);
         }
-        query.page().into_iter().fold(this, |this, (offset, count)| this.limit(offset, count))
+        match query.page() {
+            Some((offset, count)) => this.limit(offset, count),
+            None => this,
+        }
     }
 
     /// Adds fields of the documents to the rows. A sortable field is there already. `*` adds every
@@ -159,7 +162,8 @@ struct Load(ArgList);
 
 impl Args for Load {
     fn write_args(&self, out: &mut ArgsWriter<'_>) -> Result<()> {
-        let (mut names, mut has_all) = (ArgList::new(), false);
+        let mut names = ArgList::new();
+        let mut has_all = false;
         let words = Vec::from_iter(self.0.words()?);
         let mut rest = &words[..];
         loop {

@@ -73,7 +73,8 @@ impl<C: Client + ?Sized, T: FromReply> Iterator for AggregateRows<'_, C, T> {
 
     fn next(&mut self) -> Option<Result<T>> {
         while self.page.len() == 0 {
-            let (present, cursor) = (self.cursor, &mut self.cursor);
+            let present = self.cursor;
+            let cursor = &mut self.cursor;
             let read_rows = self.read_rows;
             let read = |reply: Reply<'_>| {
                 let mut parts = reply.into_elements()?;

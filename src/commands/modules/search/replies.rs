@@ -86,7 +86,8 @@ impl<T: FromReply> FromReply for SearchResults<T> {
             return Ok(Self { total: record.get("total_results")?, documents, warnings });
         }
         let mut parts = reply.into_elements()?;
-        let (total, mut parts) = (parts.convert()?, parts.peekable());
+        let total = parts.convert()?;
+        let mut parts = parts.peekable();
         let is_fields = |part: &Reply<'_>| part.is_nil() || part.len().is_some();
         while let Some(key) = parts.next() {
             let score = parts.next_if(|part| !is_fields(part)).map(Reply::to).transpose()?;
