@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::{env, fs};
 
 /// What a sample says, and what takes its place.
-const SWAPS: [(&str, &str); 9] = [
+const SWAPS: [(&str, &str); 8] = [
     (r#"std::env::var("REDIS_URL")?"#, "server.url()"),
     (r#""redis://127.0.0.1""#, "server.url().as_str()"),
     (
@@ -18,7 +18,6 @@ const SWAPS: [(&str, &str); 9] = [
     (r#""client.pem""#, "client_file(&server, &pki)"),
     (r#"["redis://node-1:6379", "redis://node-2:6379"]"#, "nodes.urls()"),
     (r#"["redis://sentinel-1:26379", "redis://sentinel-2:26379"]"#, "group.urls()"),
-    (r#""rediss+sentinel://s1:26379,s2:26379,s3:26379/mymaster""#, "tls_url(&tls_group)"),
     ("fn main() -> redial::Result<()> ", "let main = || -> redial::Result<()> "),
 ];
 
@@ -42,7 +41,7 @@ fn main() {
                 .fold(sample.to_owned(), |sample, (said, meant)| sample.replace(said, meant));
             let ending = if sample.contains("let main =") { "; main()?;" } else { "" };
             let guard = if name == "modules" { NEEDS_MODULES } else { "" };
-            writeln!(tests, "sample!({name}_{index}, [server, pki, nodes, group, tls_group, pool, conn], {{ {guard} {sample} {ending} }});").unwrap();
+            writeln!(tests, "sample!({name}_{index}, [server, pki, nodes, group, redis, conn], {{ {guard} {sample} {ending} }});").unwrap();
         }
     }
     fs::write(env::var("OUT_DIR").unwrap() + "/samples.rs", tests).unwrap();
