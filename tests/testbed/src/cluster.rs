@@ -45,7 +45,12 @@ impl Cluster {
             wait_until("the replica knows its primary", || {
                 replica.try_cli(&["CLUSTER", "REPLICATE", &id]).is_ok()
             });
-            // A replica that has had nothing to copy is left out of `CLUSTER SLOTS`.
+        }
+        for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[PRIMARIES..]) {
+            wait_until("the replica is in step", || {
+                replica.info("master_link_status").as_deref() == Some("up")
+            });
+            // A replica that has had no write since its first copy is left out of `CLUSTER SLOTS`.
             primary.cli(&["FLUSHALL"]);
         }
         cluster.wait_until_whole();
