@@ -217,7 +217,7 @@ impl<'a> ArgsWriter<'a> {
         // and two such tuples would make the total come out right.
         let width = item.tuple_len();
         let count = self.tally.count - before;
-        if width > 1 && width == self.tally.groups.width && count % width != 0 {
+        if width > 1 && width == self.tally.groups.width && !count.is_multiple_of(width) {
             return Err(Error::misuse(format!(
                 "expected groups of {width} arguments, and one has {count}: a list can't be a value"
             )));
