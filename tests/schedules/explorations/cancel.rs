@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use explored::prelude::*;
 use explored::{ErrorKind, Options, Redis, Result, Retry};
-use simulated::sync::{AtomicBool, clock};
+use simulated::sync::AtomicBool;
 
 use crate::ledger::{Ledger, Shape};
 use crate::network::Socket;
@@ -67,7 +67,7 @@ impl Scene {
         let (servers, release, mut others) = (Servers::new(), Cancel::new(), Threads::default());
         let redis = servers.client(URL).multiplexed(true).build().unwrap();
         redis.warm().unwrap();
-        servers.state().hangs_until = Some(clock::now() + Duration::from_secs(3600));
+        servers.state().conns.iter().for_each(|conn| conn.link.mute());
         for _ in 0..2 {
             others.start(&(redis.clone(), release.clone()), |(redis, release)| {
                 assert_cancelled(redis.conn().with_cancel(&release).call("PING", ()));
