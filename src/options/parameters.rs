@@ -10,16 +10,19 @@ use crate::error::{Error, Result};
 const FOREIGN: [(&str, &str); 12] = [
     (
         "ssl tls sslcertreqs sslcheckhostname skipverify insecure",
-        "write rediss:// for TLS, which verifies the server, and set anything else through `Tls`",
+        "write rediss://, rediss+cluster:// or rediss+sentinel:// for TLS, which verifies the server, and set anything else through `Tls`",
     ),
     (
         "tlscafile tlscertfile tlskeyfile tlsservername sslcacerts sslcertfile sslkeyfile cacert cert key sni",
-        "write rediss://, which takes tls_ca_file, tls_cert_file, tls_key_file and tls_server_name",
+        "write rediss://, rediss+cluster:// or rediss+sentinel://, which take tls_ca_file, tls_cert_file, tls_key_file and tls_server_name",
     ),
     ("sockettimeout readtimeout writetimeout commandtimeout", "write timeout=3s"),
     ("socketconnecttimeout dialtimeout connectiontimeout", "write connect_timeout=3s"),
-    ("addr", "write redis+cluster://a:6379,b:6379"),
-    ("masterset mastername sentinelmasterid", "write redis+sentinel://host:26379/mymaster"),
+    ("addr", "write redis+cluster://a:6379,b:6379, with rediss for TLS"),
+    (
+        "masterset mastername sentinelmasterid",
+        "write redis+sentinel://host:26379/mymaster, with rediss for TLS",
+    ),
     ("password pass username user", "write redis://user:password@host"),
     ("database", "write redis://host/2"),
     ("maxconnections poolsize", "write max_active=16, for `Redis::new`"),

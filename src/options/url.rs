@@ -226,7 +226,7 @@ fn servers(list: &str, deployment: &Deployment) -> Result<Vec<Address>> {
     if *deployment == Deployment::Single {
         if list.contains([',', ';']) {
             return Err(Error::config(
-                "it names more than one host: write redis+cluster://a,b or redis+sentinel://a,b/mymaster for `Redis::new`",
+                "it names more than one host: write redis+cluster://a,b or redis+sentinel://a,b/mymaster for `Redis::new`, with rediss for TLS",
             ));
         }
         return Ok(vec![server(list, default_port)?]);

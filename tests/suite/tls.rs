@@ -173,27 +173,42 @@ fn a_full_server_is_named_as_a_likely_cause() {
 }
 
 #[test]
-fn a_rejected_certificate_is_not_transient_and_a_missing_one_is_named() {
+fn a_rejected_or_missing_certificate_is_named_and_not_transient() {
     let (pki, stranger) = (Pki::generate(), Pki::generate());
     let strange = stranger.issue(KeyKind::Ec);
     for version in ["TLSv1.2", "TLSv1.3"] {
         let server =
             Server::with_tls(&pki, &format!("tls-auth-clients yes\ntls-protocols {version}\n"));
-        for (tls, lacks_certificate) in [
-            (trusting(&pki), true),
-            (trusting(&stranger), false),
-            (trusting(&pki).identity_pem(strange.certificate_pem(), strange.pkcs8_pem()), false),
+        let causes = ["certificate is probably needed", "tls_ca_file", "server does not trust"];
+        for (tls, cause) in [
+            (trusting(&pki), causes[0]),
+            (trusting(&stranger), causes[1]),
+            (
+                trusting(&pki).identity_pem(strange.certificate_pem(), strange.pkcs8_pem()),
+                causes[2],
+            ),
         ] {
             // Under TLS 1.3, the server's alert races the client's login.
             for _ in 0..50 {
                 let error = fails(redial::dial(secure(&server, tls.clone())), ErrorKind::Tls);
-                let names_it = error.to_string().contains("client certificate is probably needed");
-                assert!(
-                    !error.is_transient() && names_it == lacks_certificate,
-                    "{version}: {error}"
-                );
+                let named = causes.into_iter().filter(|cause| error.to_string().contains(cause));
+                assert!(!error.is_transient() && named.eq([cause]), "{version}: {error}");
             }
         }
+    }
+}
+
+#[test]
+fn a_client_certificate_of_version_1_works_or_is_named() {
+    let pki = Pki::generate();
+    let server = Server::with_tls(&pki, "tls-auth-clients yes\n");
+    let old = pki.issue_version_1();
+    let tls = trusting(&pki).identity_pem(old.certificate_pem(), old.pkcs8_pem());
+    let outcome = redial::dial(secure(&server, tls));
+    if cfg!(feature = "tls") {
+        outcome.unwrap().ping().unwrap();
+    } else {
+        says(&fails(outcome, ErrorKind::Config), "needs X.509 version 3");
     }
 }
 
@@ -250,6 +265,7 @@ fn a_bad_file_in_a_url_is_named_at_once() {
             format!("tls_cert_file={certificate}&tls_key_file={key}"),
             ["other.key", "does not go with"],
         ),
+        (format!("tls_cert_file={certificate}"), ["alone.crt", "without tls_key_file"]),
         (format!("tls_key_file={key}"), ["tls_key_file", "needs tls_cert_file"]),
         ("tls_ca_file=".into(), ["tls_ca_file", "path"]),
         ("tls_server_name=".into(), ["tls_server_name", "empty"]),

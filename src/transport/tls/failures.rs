@@ -25,6 +25,11 @@ impl Circumstances {
                 "the certificate is not for `{name}`, so set `Tls::server_name` or tls_server_name"
             ));
         }
+        if says(&["unknownissuer", "self-signed", "selfsigned", "localissuer"]) {
+            return self.rejection(cause).within(
+                "the server's certificate is from an unknown authority, so set `Tls::root_pem` or tls_ca_file",
+            );
+        }
         // A server sends this alert for trouble of its own.
         let error = if says(&["internalerror"]) { wrap(cause) } else { self.rejection(cause) };
         error.within("the TLS handshake failed")
@@ -49,6 +54,9 @@ impl Circumstances {
             error = error.within(
                 "a client certificate is probably needed, so set `Tls::identity_pem` or tls_cert_file",
             );
+        }
+        if self.has_identity && says(&["unknownca"]) {
+            error = error.within("the server does not trust the client certificate's authority");
         }
         match &self.unusable_files {
             Some(why) => error.within(format_args!("the old TLS files are still in use ({why})")),

@@ -71,7 +71,13 @@ impl Settings {
             Some(IdentitySource::Pem { certificate, key }) => {
                 let chain =
                     certificate.parse("the client certificate", files, pem::certificates)?;
-                let pkcs8_key = key.parse("the client key", files, pem::private_key)?;
+                let what = match (&certificate, &key) {
+                    (PemSource::File(one), PemSource::File(other)) if one == other => {
+                        "without tls_key_file, the client key must be in"
+                    }
+                    _ => "the client key",
+                };
+                let pkcs8_key = key.parse(what, files, pem::private_key)?;
                 let name =
                     [certificate.name("the client certificate"), key.name("key")].join(" and ");
                 if pem::differ_in_algorithm(&chain[0], &pkcs8_key) {

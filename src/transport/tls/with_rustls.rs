@@ -48,6 +48,9 @@ impl Connector {
                 let key = PrivateKeyDer::Pkcs8(pkcs8_key.contents().to_vec().into());
                 builder.with_client_auth_cert(chain, key).map_err(|error| match error {
                     rustls::Error::InconsistentKeys(_) => Error::config(WRONG_KEY),
+                    error if error.to_string().contains("UnsupportedCertVersion") => Error::config(
+                        "rustls needs X.509 version 3: sign it with an extension, such as extendedKeyUsage=clientAuth",
+                    ),
                     error => invalid(error),
                 })
             }

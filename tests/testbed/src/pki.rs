@@ -49,6 +49,20 @@ impl Pki {
         Identity::new(kind, Some(&self.root))
     }
 
+    /// As `openssl x509 -req` makes one without extensions.
+    pub fn issue_version_1(&self) -> Identity {
+        let Identity { certificate, key } = self.issue(KeyKind::Ec);
+        let mut draft = X509::builder().unwrap();
+        draft.set_serial_number(certificate.serial_number()).unwrap();
+        draft.set_subject_name(certificate.subject_name()).unwrap();
+        draft.set_issuer_name(certificate.issuer_name()).unwrap();
+        draft.set_pubkey(&key).unwrap();
+        draft.set_not_before(certificate.not_before()).unwrap();
+        draft.set_not_after(certificate.not_after()).unwrap();
+        draft.sign(&self.root.key, MessageDigest::sha256()).unwrap();
+        Identity { certificate: draft.build(), key }
+    }
+
     pub fn root_pem(&self) -> String {
         self.root.certificate_pem()
     }
