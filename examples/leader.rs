@@ -24,6 +24,7 @@ fn campaign(locks: &Locks, office: &str, name: &str, shutdown: &Cancel) -> redia
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let locks = Locks::new(&Redis::new(env::var("REDIS_URL")?)?)?;
+    // Candidates must all use one name. The process id only keeps runs of this example apart.
     let office = format!("redial-example:{}:leader", process::id());
     let outcomes = thread::scope(|threads| {
         let candidates = ["ada", "bob", "cyd"].map(|name| {

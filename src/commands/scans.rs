@@ -42,7 +42,9 @@ commands! {
 /// Iterators that fetch page after page.
 ///
 /// Whatever is there during the whole scan is returned, but perhaps more than once. If the
-/// server is replaced or restarts between two pages, the scan starts over or fails.
+/// server is replaced or restarts between two pages, the scan starts over or fails. It tells a
+/// restart by `INFO`, which an ACL must allow. `INFO` is not sent with `client_setinfo(false)`, to a
+/// proxy that hangs up on `CLIENT SETINFO`, or with a `max_reply_bytes` under 16 KiB.
 ///
 /// ```
 /// # use redial::prelude::*;

@@ -133,7 +133,8 @@ impl ConsumerBuilder {
     /// How often an entry is delivered before it moves to the dead letters. The default is 5.
     ///
     /// A process that dies uses up one delivery of each entry that it has taken ahead. So with 1, an
-    /// entry can become a dead letter that no handler has seen.
+    /// entry can become a dead letter that no handler has seen. An entry that kills the process each
+    /// time can take those that run beside it to the dead letters too.
     pub fn max_deliveries(self, deliveries: u64) -> Self {
         Self { max_deliveries: deliveries, ..self }
     }
