@@ -10,10 +10,7 @@ use std::{env, fs};
 const SWAPS: [(&str, &str); 8] = [
     (r#"std::env::var("REDIS_URL")?"#, "server.url()"),
     (r#""redis://127.0.0.1""#, "server.url().as_str()"),
-    (
-        r#""rediss://cache.internal:6380""#,
-        r#"&format!("rediss://localhost:{}", server.tls_port())"#,
-    ),
+    (r#""rediss://cache.internal:6380""#, r#"format!("rediss://localhost:{}", server.tls_port())"#),
     (r#""ca.pem""#, "pki.root_file()"),
     (r#""client.pem""#, "client_file(&server, &pki)"),
     (r#"["redis://node-1:6379", "redis://node-2:6379"]"#, "nodes.urls()"),
