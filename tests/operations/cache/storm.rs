@@ -222,8 +222,8 @@ fn read_past(conn: &mut impl Client, name: &str, rng: &mut Rng) -> Result<Option
             let read = |conn: &mut AnyClient<'_>, _: &mut Pipeline| {
                 conn.get(name).map(|read| value = read)
             };
-            // Without a watched key, a writer can't make it start over.
-            conn.transaction((), read).map(|_| value)
+            // A cluster needs a watched key. Nobody writes this one, so it never starts over.
+            conn.transaction(format!("{name} is watched"), read).map(|_| value)
         }
         1 => {
             let mut bytes = Vec::new();
