@@ -364,38 +364,43 @@ fn a_document_that_goes_during_an_aggregation_is_left_out() {
 }
 
 #[test]
-fn a_warning_that_results_are_partial_is_not_lost() {
+fn an_aggregation_that_the_server_calls_partial_fails_unless_allowed() {
     let Some(server) = Server::having("FT.SEARCH") else { return };
     let redis = Redis { server, protocol: Protocol::Resp3 };
     let c = &mut redis.conn();
     c.ft_create("i", &Schema::of_hashes().field(SchemaField::text("word"))).unwrap();
-    // The server follows a prefix to 200 words.
-    (0..300).for_each(|n| _ = c.hset(n, ("word", format!("stem{n}"), "n", n)).unwrap());
+    (0..20).for_each(|n| _ = c.hset(n, ("word", "any", "n", n)).unwrap());
     c.hset(5, ("n", "five")).unwrap();
-    let (prefix, all) = (Query::new("stem*"), Query::all());
-    assert!(c.ft_search::<()>("i", &all).unwrap().warnings.is_empty());
-    assert!(c.ft_search::<()>("i", &prefix).unwrap().warnings[0].contains("prefix"));
+    assert!(c.ft_search::<()>("i", &Query::all()).unwrap().warnings.is_empty());
 
-    let failing = AggregateQuery::new(all).load("n").apply("@n * 2", "twice");
-    for (query, cause, rows) in
-        [(AggregateQuery::new(prefix), "prefix", 200), (failing, "number", 5)]
-    {
-        let mut pipeline = Pipeline::new();
-        let piped = pipeline.ft_aggregate::<()>("i", &query);
-        for outcome in [
-            c.ft_aggregate::<()>("i", &query),
-            c.ft_aggregate_iter("i", &query).collect(),
-            c.run(&pipeline).and_then(|replies| replies.get(piped)),
-        ] {
-            let error = fails(outcome, ErrorKind::Server);
-            says(&error, cause);
-            says(&error, "allow_partial");
-            assert!(!error.is_transient());
-        }
-        let query = query.allow_partial();
-        assert_eq!(c.ft_aggregate::<()>("i", &query).unwrap().len(), rows);
-        assert!(c.ft_aggregate_iter::<()>("i", &query).map(Result::unwrap).count() >= rows);
+    let query = AggregateQuery::new(Query::all()).load("n").apply("@n * 2", "twice");
+    let mut pipeline = Pipeline::new();
+    let piped = pipeline.ft_aggregate::<()>("i", &query);
+    for outcome in [
+        c.ft_aggregate::<()>("i", &query),
+        c.ft_aggregate_iter("i", &query).collect(),
+        c.run(&pipeline).and_then(|replies| replies.get(piped)),
+    ] {
+        let error = fails(outcome, ErrorKind::Server);
+        says(&error, "number");
+        says(&error, "allow_partial");
+        assert!(!error.is_transient());
     }
+    let query = query.allow_partial();
+    // A server may stop at the bad row, or go on without it.
+    assert!((5..20).contains(&c.ft_aggregate::<()>("i", &query).unwrap().len()));
+    assert!((5..20).contains(&c.ft_aggregate_iter::<()>("i", &query).map(Result::unwrap).count()));
+}
+
+/// Redis Stack's search only warns of a timeout, which a test can't bring about for sure.
+#[test]
+fn a_search_has_the_servers_warnings() {
+    let peer = testbed::Peer::answering(
+        "%3\r\n+total_results\r\n:0\r\n+results\r\n*0\r\n+warning\r\n*1\r\n+Timeout limit was reached\r\n",
+    );
+    let mut conn = redial::dial(scripted(&peer)).unwrap();
+    let found = conn.ft_search::<()>("i", &Query::all()).unwrap();
+    assert_eq!(found.warnings, ["Timeout limit was reached"]);
 }
 
 #[test]
