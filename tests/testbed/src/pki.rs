@@ -13,7 +13,7 @@ use openssl::pkey::{PKey, Private};
 use openssl::rsa::Rsa;
 use openssl::symm::Cipher;
 use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
-use openssl::x509::{X509, X509Name};
+use openssl::x509::{X509, X509Builder, X509Name};
 use tempfile::TempDir;
 
 #[derive(Clone, Copy, Debug)]
@@ -51,16 +51,8 @@ impl Pki {
 
     /// As `openssl x509 -req` makes one without extensions.
     pub fn issue_version_1(&self) -> Identity {
-        let Identity { certificate, key } = self.issue(KeyKind::Ec);
-        let mut draft = X509::builder().unwrap();
-        draft.set_serial_number(certificate.serial_number()).unwrap();
-        draft.set_subject_name(certificate.subject_name()).unwrap();
-        draft.set_issuer_name(certificate.issuer_name()).unwrap();
-        draft.set_pubkey(&key).unwrap();
-        draft.set_not_before(certificate.not_before()).unwrap();
-        draft.set_not_after(certificate.not_after()).unwrap();
-        draft.sign(&self.root.key, MessageDigest::sha256()).unwrap();
-        Identity { certificate: draft.build(), key }
+        let (draft, key) = Identity::draft(KeyKind::Ec, Some(&self.root));
+        Identity::sign(draft, key, Some(&self.root))
     }
 
     pub fn root_pem(&self) -> String {
@@ -82,6 +74,21 @@ impl Pki {
 
 impl Identity {
     fn new(kind: KeyKind, issuer: Option<&Self>) -> Self {
+        let (mut draft, key) = Self::draft(kind, issuer);
+        draft.set_version(2).unwrap();
+        let extension = match issuer {
+            None => BasicConstraints::new().critical().ca().build(),
+            Some(_) => SubjectAlternativeName::new()
+                .dns("localhost")
+                .ip("127.0.0.1")
+                .build(&draft.x509v3_context(None, None)),
+        };
+        draft.append_extension(extension.unwrap()).unwrap();
+        Self::sign(draft, key, issuer)
+    }
+
+    /// A new key, and its unsigned certificate of version 1.
+    fn draft(kind: KeyKind, issuer: Option<&Self>) -> (X509Builder, PKey<Private>) {
         let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).unwrap();
         let key = match kind {
             KeyKind::Ec => PKey::from_ec_key(EcKey::generate(&curve).unwrap()).unwrap(),
@@ -93,7 +100,6 @@ impl Identity {
         let name = name.build();
 
         let mut draft = X509::builder().unwrap();
-        draft.set_version(2).unwrap();
         draft
             .set_serial_number(&BigNum::from_u32(serial).unwrap().to_asn1_integer().unwrap())
             .unwrap();
@@ -104,14 +110,10 @@ impl Identity {
         draft.set_pubkey(&key).unwrap();
         draft.set_not_before(&Asn1Time::days_from_now(0).unwrap()).unwrap();
         draft.set_not_after(&Asn1Time::days_from_now(2).unwrap()).unwrap();
-        let extension = match issuer {
-            None => BasicConstraints::new().critical().ca().build(),
-            Some(_) => SubjectAlternativeName::new()
-                .dns("localhost")
-                .ip("127.0.0.1")
-                .build(&draft.x509v3_context(None, None)),
-        };
-        draft.append_extension(extension.unwrap()).unwrap();
+        (draft, key)
+    }
+
+    fn sign(mut draft: X509Builder, key: PKey<Private>, issuer: Option<&Self>) -> Self {
         draft.sign(issuer.map_or(&key, |issuer| &issuer.key), MessageDigest::sha256()).unwrap();
         Self { certificate: draft.build(), key }
     }
