@@ -99,7 +99,7 @@ fn other_threads_get_at_the_store_while_a_large_batch_fills_it() {
 fn a_script_through_a_cache_on_a_replica_leaves_the_pool_alone() {
     let primary = Server::start();
     let replica = Server::with(&format!("replicaof 127.0.0.1 {}\n", primary.port()));
-    wait_until("it is in step", || replica.info("master_link_status").unwrap() == "up");
+    wait_until("it is in step", || replica.is_in_step());
     let pool = Pool::new(replica.url()).unwrap();
     let mut conn = cache_over(&pool.clone().into()).get().unwrap();
     for _ in 0..3 {

@@ -68,7 +68,7 @@ fn on_two_replicas(primary: &Server, config: &str) -> (Redis, [Server; 3]) {
     let config = format!("{config}replicaof 127.0.0.1 {}\n", primary.port());
     let [first, second] = [(); 2].map(|()| Server::with(&config));
     wait_until("the replicas are in step", || {
-        [&first, &second].iter().all(|replica| replica.info("master_link_status").unwrap() == "up")
+        [&first, &second].iter().all(|replica| replica.is_in_step())
     });
     let sentinel = Sentinels::lone(primary, 0);
     wait_until("the sentinel knows both", || {

@@ -47,9 +47,7 @@ impl Cluster {
             });
         }
         for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[PRIMARIES..]) {
-            wait_until("the replica is in step", || {
-                replica.info("master_link_status").as_deref() == Some("up")
-            });
+            wait_until("the replica is in step", || replica.is_in_step());
             // A replica that has had no write since its first copy is left out of `CLUSTER SLOTS`.
             primary.cli(&["FLUSHALL"]);
         }
@@ -104,9 +102,7 @@ impl Cluster {
         let is_replica = |node: &&Server| node.info("role").as_deref() == Some("slave");
         wait_until("the cluster is whole", || {
             let replicas: Vec<_> = self.nodes.iter().filter(is_replica).collect();
-            replicas
-                .iter()
-                .all(|replica| replica.info("master_link_status").as_deref() == Some("up"))
+            replicas.iter().all(|replica| replica.is_in_step())
                 && self.nodes.iter().all(|node| {
                     let known = node.cli(&["CLUSTER", "NODES"]);
                     known

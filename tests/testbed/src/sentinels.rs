@@ -25,9 +25,7 @@ impl Sentinels {
             pki,
             false,
         );
-        wait_until("the replica is in step", || {
-            replica.info("master_link_status").as_deref() == Some("up")
-        });
+        wait_until("the replica is in step", || replica.is_in_step());
 
         let service = Self::SERVICE;
         let config = format!(
@@ -86,7 +84,7 @@ impl Sentinels {
                     && says("REPLICAS", "master-link-status\nok")
             };
             primary.info("role").as_deref() == Some("master")
-                && replica.info("master_link_status").as_deref() == Some("up")
+                && replica.is_in_step()
                 && self.sentinels.iter().enumerate().all(is_content)
         });
     }

@@ -171,6 +171,11 @@ impl Server {
             .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
     }
 
+    /// Whether this is a replica that has its first copy and follows its primary.
+    pub fn is_in_step(&self) -> bool {
+        self.info("master_link_status").as_deref() == Some("up")
+    }
+
     /// How often a command has run.
     pub fn calls(&self, command: &str) -> u64 {
         let stats = self.info(&format!("cmdstat_{command}"));
