@@ -253,6 +253,7 @@ fn a_bad_file_in_a_url_is_named_at_once() {
     let junk = file("junk.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
     let huge = file("huge.pem", "");
     fs::File::create(dir.join("huge.pem")).unwrap().set_len(1 << 40).unwrap();
+    let key_settings = "the client key (tls_key_file, or else tls_cert_file)";
     for (query, causes) in [
         ("tls_ca_file=missing.pem".into(), ["missing.pem", "No such file"]),
         (format!("tls_ca_file={}", in_url(&dir)), ["TLS file", "not a regular file"]),
@@ -265,7 +266,11 @@ fn a_bad_file_in_a_url_is_named_at_once() {
             format!("tls_cert_file={certificate}&tls_key_file={key}"),
             ["other.key", "does not go with"],
         ),
-        (format!("tls_cert_file={certificate}"), ["alone.crt", "without tls_key_file"]),
+        (format!("tls_cert_file={certificate}"), ["alone.crt", key_settings]),
+        (
+            format!("tls_cert_file={certificate}&tls_key_file={certificate}"),
+            ["alone.crt", key_settings],
+        ),
         (format!("tls_key_file={key}"), ["tls_key_file", "needs tls_cert_file"]),
         ("tls_ca_file=".into(), ["tls_ca_file", "path"]),
         ("tls_server_name=".into(), ["tls_server_name", "empty"]),

@@ -71,11 +71,9 @@ impl Settings {
             Some(IdentitySource::Pem { certificate, key }) => {
                 let chain =
                     certificate.parse("the client certificate", files, pem::certificates)?;
-                let what = match (&certificate, &key) {
-                    (PemSource::File(one), PemSource::File(other)) if one == other => {
-                        "without tls_key_file, the client key must be in"
-                    }
-                    _ => "the client key",
+                let what = match &key {
+                    PemSource::File(_) => "the client key (tls_key_file, or else tls_cert_file)",
+                    PemSource::Given(_) => "the client key",
                 };
                 let pkcs8_key = key.parse(what, files, pem::private_key)?;
                 let name =
