@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redial::prelude::*;
 use redial::{Address, CallEvent, Credentials, Observer, Redis, RedisBuilder};
@@ -11,7 +11,7 @@ use testbed::Pki;
 
 use crate::cases::*;
 use crate::gate::Gate;
-use crate::support::{BRIEF, Peer, fails, promptly, says, wait_until};
+use crate::support::{BRIEF, PATIENCE, Peer, fails, promptly, says, wait_until};
 
 /// A login that any test server accepts.
 fn anyone() -> redial::Result<Credentials> {
@@ -266,21 +266,28 @@ fn a_certificate_that_lacks_the_servers_name_fails_at_once() {
             let client = |tls: Tls| {
                 let builder = case.builder_for(&url).options(|options| {
                     let tls = tls.root_pem(pki.root_pem());
+                    let options = options.timeout(PATIENCE).connect_timeout(PATIENCE);
                     options.tls(tls).dialer(|address, _| connect(port_of(address)))
                 });
                 case.build(builder.map_address(|own| Address::tcp("node.example", port_of(&own))))
             };
             let (redis, key) = (client(Tls::new()), case.key("n"));
-            let retry = Retry::new().attempts(100);
+            let (began, mut attempts) = (Instant::now(), 0);
+            let retried = Retry::new().attempts(100).run(&redis, |conn| {
+                attempts += 1;
+                conn.get::<i64>(&key).map(drop)
+            });
             for outcome in [
-                promptly(|| retry.run(&redis, |conn| conn.get::<i64>(&key).map(drop))),
-                promptly(|| redis.conn().mset([(&key, 1), (&case.key_on(1, "n"), 1)])),
-                promptly(|| redis.conn().transaction(&key, |_, _| Ok(())).map(drop)),
+                retried,
+                redis.conn().mset([(&key, 1), (&case.key_on(1, "n"), 1)]),
+                redis.conn().transaction(&key, |_, _| Ok(())).map(drop),
             ] {
                 let error = fails(outcome, ErrorKind::Tls);
                 says(&error, "server_name");
                 assert!(error.is_connection_failure() && !error.is_transient(), "{error}");
             }
+            assert_eq!(attempts, 1);
+            assert!(began.elapsed() < PATIENCE, "a call went on until its timeout");
             client(Tls::new().server_name("localhost")).conn().incr(&key).unwrap();
         });
     });
