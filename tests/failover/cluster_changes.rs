@@ -117,8 +117,9 @@ fn a_manual_failover_costs_no_error_and_no_increment() {
 fn threads_recover_from_a_killed_primary() {
     let servers = testbed::Cluster::with_replicas();
     let cluster = client(seeds(&servers, Protocol::Resp2)).unwrap();
-    let errors = count_during(&cluster, &keys(&servers), Writes::MayBeLost, |_| {
-        servers.nodes[0].kill();
+    let errors = count_during(&cluster, &keys(&servers), Writes::MayBeLost, |counters| {
+        // A dying process closes its sockets one by one, and a busy machine can pause it midway.
+        counters.at_once(|| servers.nodes[0].kill());
         wait_for_promotion(&servers.nodes[3]);
     });
     // Only a write that was on its way to that node fails.

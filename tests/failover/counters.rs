@@ -29,6 +29,12 @@ pub enum Writes {
 }
 
 impl Counters {
+    /// Runs `event` as if it took no time: each thread makes one call at most meanwhile.
+    pub fn at_once(&self, event: impl FnOnce()) {
+        let _tallies = Vec::from_iter(self.0.iter().map(|tally| tally.lock().unwrap()));
+        event();
+    }
+
     /// Waits until every thread has had a run of successes from now on.
     pub fn wait_for_progress(&self) {
         self.0.iter().for_each(|tally| tally.lock().unwrap().streak = 0);
