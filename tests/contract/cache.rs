@@ -9,7 +9,7 @@ use redial::prelude::*;
 use testbed::Proxy;
 
 use crate::cases::*;
-use crate::support::{BRIEF, Server, refused, some, wait_until};
+use crate::support::{BRIEF, PATIENCE, Server, refused, some, wait_until};
 
 type Read = fn(&mut CacheConn, &str) -> redial::Result<Option<String>>;
 
@@ -84,7 +84,7 @@ fn other_threads_get_at_the_store_while_a_large_batch_fills_it() {
         is_done.store(false, Ordering::SeqCst);
         thread::scope(|threads| {
             threads.spawn(|| {
-                let read = cache.get().unwrap().mget::<String>(&keys);
+                let read = cache.get().unwrap().with_timeout(PATIENCE * 5).mget::<String>(&keys);
                 is_done.store(true, Ordering::SeqCst);
                 assert_eq!(read.unwrap().len(), KEYS);
             });

@@ -44,7 +44,9 @@ impl Deployment {
                 Self::Sentinel(Sentinels::with(pki, "", &patient).into())
             }
             (Kind::Cluster, _) => {
-                let cluster = testbed::Cluster::with(replicas, pki, "");
+                // With a long timeout from the start, nodes would be slow to hear of replicas.
+                let config = if replicas { "" } else { "cluster-node-timeout 60000\n" };
+                let cluster = testbed::Cluster::with(replicas, pki, config);
                 if replicas {
                     cluster.wait_until_replicas_are_listed();
                 }

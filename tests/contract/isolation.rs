@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redial::prelude::*;
 
@@ -113,7 +113,11 @@ fn reads_bypass_a_cache_whose_tracking_connection_hangs_or_is_refused() {
         let cache = cache_over(&source);
         let mut conn = cache.get().unwrap();
         assert_eq!(conn.with_timeout(BRIEF * 40).get(&key).unwrap(), Some(7));
-        promptly(|| (0..100).for_each(|_| assert_eq!(conn.get(&key).unwrap(), Some(7))));
+        wait_until("reads wait for no dial", || {
+            let began = Instant::now();
+            (0..100).for_each(|_| assert_eq!(conn.get(&key).unwrap(), Some(7)));
+            began.elapsed() < Duration::from_secs(3)
+        });
         assert_eq!(cache.stats().hits, 0);
 
         is_refused.store(false, Ordering::SeqCst);

@@ -167,12 +167,12 @@ fn many_locks_take_no_more_threads_or_connections_than_a_few() {
             let (threads, descriptors) = (count("/proc/self/task"), count("/proc/self/fd"));
             guards.extend((10..10_000).map(take));
             assert!(!guards[0].lost().wait_timeout(lease / 2));
+            // Each of three nodes has a reader, a writer and at times a renewal. Dials and refreshes
+            // come and go.
+            wait_until("few threads and connections remain", || {
+                count("/proc/self/task") <= threads + 9 && count("/proc/self/fd") <= descriptors + 6
+            });
             assert!(guards.iter().all(|guard| !guard.lost().is_cancelled()));
-            // Each of three nodes has a reader, a writer and at times a renewal.
-            assert!(
-                count("/proc/self/task") <= threads + 9
-                    && count("/proc/self/fd") <= descriptors + 6
-            );
             std::mem::forget(guards);
         },
     );

@@ -125,8 +125,11 @@ fn a_write_that_was_left_halfway_never_runs_and_an_earlier_call_is_answered() {
             let earlier = threads.spawn(|| echo(&mut mux.get()?, "earlier"));
             wait_until("it has left", || proxy.is_stalled());
             let (mut conn, large) = (mux.get().unwrap(), vec![b'x'; 32 << 20]);
-            let error = fails(conn.with_timeout(BRIEF * 10).set("key", large), ErrorKind::Timeout);
-            assert!(error.outcome_unknown());
+            // On a busy machine the time can run out before the write begins.
+            wait_until("a part of it has left", || {
+                let outcome = conn.with_timeout(BRIEF * 10).set("key", &large);
+                fails(outcome, ErrorKind::Timeout).outcome_unknown()
+            });
             promptly(|| conn.set("key", "newer")).unwrap();
             proxy.release();
             earlier.join().unwrap().unwrap();

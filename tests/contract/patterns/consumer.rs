@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redial::Redis;
 use redial::commands::{ReadOptions, StreamPosition};
@@ -242,30 +242,32 @@ fn slow_handlers_get_one_entry_each_and_a_shutdown_gives_back_what_has_not_start
 fn a_lasting_error_ends_the_run_and_loses_nothing() {
     let server = Server::start();
     let redis = Redis::new(server.url()).unwrap();
-    let run = |builder: ConsumerBuilder, shutdown: &Cancel| {
-        promptly(|| builder.build().unwrap().run(shutdown, |_: Job| -> Handled { Ok(()) }))
+    let succeed = |_: Job| -> Handled { Ok(()) };
+    let run = |builder: ConsumerBuilder| {
+        promptly(|| builder.build().unwrap().run(&Cancel::new(), succeed))
     };
     server.cli(&["SET", "text", "no stream"]);
-    says(
-        &run(Consumer::builder(&redis, "text", "group"), &Cancel::new()).unwrap_err(),
-        "WRONGTYPE",
-    );
+    says(&run(Consumer::builder(&redis, "text", "group")).unwrap_err(), "WRONGTYPE");
     server.cli(&["XADD", "jobs", "*", "job", "many"]);
     let consumer = Consumer::builder(&redis, "jobs", "group");
-    says(&run(consumer.clone().dead_letters("text"), &Cancel::new()).unwrap_err(), "WRONGTYPE");
+    says(&run(consumer.clone().dead_letters("text")).unwrap_err(), "WRONGTYPE");
     assert_eq!(pending(&redis, "jobs"), 1);
 
     // A server that hangs holds a shutdown up only briefly.
     let (reads, shutdown) = (server.calls("xreadgroup"), Cancel::new());
     thread::scope(|threads| {
-        threads.spawn(|| run(consumer.clone(), &shutdown).unwrap());
+        let running = threads.spawn(|| consumer.clone().build()?.run(&shutdown, succeed));
         wait_until("it reads", || server.calls("xreadgroup") > reads + 1);
         server.freeze();
+        let began = Instant::now();
         shutdown.cancel();
+        running.join().unwrap().unwrap();
+        // Its own limits add up to under 3 s, and the client's shortest is 10 s.
+        assert!(began.elapsed() < Duration::from_secs(10), "it took {:?}", began.elapsed());
     });
     server.thaw();
     redis.close();
-    fails(run(consumer, &Cancel::new()), ErrorKind::Closed);
+    fails(run(consumer), ErrorKind::Closed);
 }
 
 #[test]
