@@ -84,8 +84,12 @@ impl Trackers {
         // Outside a cluster, the pool's connector knows when the server loses its role.
         let tenure = self.topology.is_cluster().then(|| tenure.clone());
         let is_on_replica = self.is_on_replica.clone();
+        let has_tracked = AtomicBool::new(false);
         let invite = move |dial: &dyn Fn() -> Result<Conn>, limits: &Limits| {
-            let (mut conn, sink) = Invalidator::start(dial, limits, store.clone(), max_silence)?;
+            let before = has_tracked.load(Ordering::Relaxed);
+            let (mut conn, sink) =
+                Invalidator::start(dial, limits, store.clone(), max_silence, before)?;
+            has_tracked.store(true, Ordering::Relaxed);
             match &tenure {
                 Some(tenure) => conn.retire_on(tenure),
                 None => is_on_replica.store(sink.is_on_replica, Ordering::Relaxed),

@@ -25,12 +25,14 @@ pub(super) struct Invalidator {
 }
 
 impl Invalidator {
-    /// Dials, and turns RESP3 and tracking on.
+    /// Dials, and turns RESP3 and tracking on. `has_tracked` says that this server has done so
+    /// before, so that a hang-up is only a lost connection and no refusal.
     pub fn start(
         dial: &dyn Fn() -> Result<Conn>,
         limits: &Limits,
         store: Arc<Store>,
         max_silence: Duration,
+        has_tracked: bool,
     ) -> Result<(Conn, Self)> {
         let needs = "a cache needs RESP3 and CLIENT TRACKING";
         let has_hung_up = |error: &Error| error.kind() == ErrorKind::Io;
@@ -47,7 +49,7 @@ impl Invalidator {
             role = turn_on(&mut conn, limits);
         }
         let Role { is_replica: is_on_replica, is_in_cluster } =
-            role.map_err(|error| match has_hung_up(&error) {
+            role.map_err(|error| match has_hung_up(&error) && !has_tracked {
                 true => Error::config(format!("{needs}, and the server hangs up on them"))
                     .caused_by(error),
                 false => error.within(needs),

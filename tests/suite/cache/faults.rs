@@ -89,6 +89,23 @@ fn a_refusal_of_what_the_cache_needs_is_an_error_that_says_so() {
 }
 
 #[test]
+fn a_server_that_has_tracked_and_then_hangs_up_twice_has_refused_nothing() {
+    let redis = Redis { server: Server::start(), protocol: Protocol::Resp2 };
+    let hanging_up = Peer::intolerant(redis.server.port(), "HELLO");
+    let (ports, dials) = ([redis.server.port(), hanging_up.port()], AtomicUsize::new(0));
+    let dialer =
+        move |_: &_, _| TcpStream::connect(("127.0.0.1", ports[dials.fetch_add(1, SeqCst).min(1)]));
+    let (cache, mut conn) =
+        open(Cache::builder(&Pool::new(Options::tcp("name", 1).dialer(dialer)).unwrap()));
+    load(&cache, "key");
+    redis.cli("CLIENT KILL TYPE normal");
+    wait_until("the entries are gone", || cache.stats().entries == 0);
+    redis.cli("SET key new");
+    assert_eq!(get(&mut conn, "key"), some("new"));
+    assert_eq!(cache.stats().entries, 0);
+}
+
+#[test]
 fn a_miss_uses_the_source_while_the_server_takes_no_more_clients() {
     both(|redis| {
         let (cache, mut conn) = open(redis.cache());
