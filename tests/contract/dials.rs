@@ -11,7 +11,7 @@ use testbed::Pki;
 
 use crate::cases::*;
 use crate::gate::Gate;
-use crate::support::{BRIEF, PATIENCE, Peer, fails, promptly, says, wait_until};
+use crate::support::{BRIEF, PATIENCE, Peer, Server, fails, promptly, says, wait_until};
 
 /// A login that any test server accepts.
 fn anyone() -> redial::Result<Credentials> {
@@ -262,6 +262,8 @@ fn a_certificate_that_lacks_the_servers_name_fails_at_once() {
         let servers = Deployment::with(kind, false, Some(&pki));
         let host = if kind == Kind::Single { "node.example" } else { "localhost" };
         let url = servers.url_with("rediss", |server| format!("{host}:{}", server.tls_port()));
+        let data_servers = servers.primaries().iter().chain(servers.replicas());
+        let data_ports = Vec::from_iter(data_servers.map(Server::tls_port));
         servers.on_each_client(|case| {
             let client = |tls: Tls| {
                 let builder = case.builder_for(&url).options(|options| {
@@ -269,7 +271,12 @@ fn a_certificate_that_lacks_the_servers_name_fails_at_once() {
                     let options = options.timeout(PATIENCE).connect_timeout(PATIENCE);
                     options.tls(tls).dialer(|address, _| connect(port_of(address)))
                 });
-                case.build(builder.map_address(|own| Address::tcp("node.example", port_of(&own))))
+                let data_ports = data_ports.clone();
+                case.build(builder.map_address(move |own| {
+                    let port = port_of(&own);
+                    let is_data = data_ports.contains(&port);
+                    Address::tcp(if is_data { "node.example" } else { "localhost" }, port)
+                }))
             };
             let (redis, key) = (client(Tls::new()), case.key("n"));
             let (began, mut attempts) = (Instant::now(), 0);

@@ -72,6 +72,8 @@ fn a_late_reply_reaches_no_other_call() {
 fn threads_get_their_own_replies_while_connections_are_cut() {
     on_every_client(|case| {
         let redis = case.build(case.builder().max_active(2));
+        // A cache takes a server that hangs up on its very first two logins for one that refuses.
+        redis.warm().unwrap();
         thread::scope(|threads| {
             for number in 0..4 {
                 let (mut conn, key) = (redis.conn(), case.key(&number.to_string()));

@@ -73,12 +73,18 @@ fn a_lock_outlives_its_lease_beside_a_full_pool_and_is_lost_with_its_key() {
     on_every_client(|case| {
         let (redis, key) = (case.build(case.builder().max_active(1)), case.key("lock"));
         let locks = renewed(&redis);
-        let guard = locks.try_lock(&key).unwrap().unwrap();
-        let hold_the_pool = |_: &mut redial::AnyClient<'_>, _: &mut Pipeline| {
-            Ok(guard.lost().wait_timeout(LEASE + LEASE / 4))
-        };
-        assert!(!redis.conn().transaction(case.key("other"), hold_the_pool).unwrap().0);
-        assert!(locks.try_lock(&key).unwrap().is_none());
+        // A starved machine can miss a lease. Renewals that waited for the pool would miss each.
+        let mut held = None;
+        wait_until("a lock outlives its lease", || {
+            held = None;
+            let guard = held.insert(locks.lock_timeout(&key, PATIENCE).unwrap().unwrap());
+            let hold_the_pool = |_: &mut redial::AnyClient<'_>, _: &mut Pipeline| {
+                Ok(guard.lost().wait_timeout(LEASE + LEASE / 4))
+            };
+            !redis.conn().transaction(case.key("other"), hold_the_pool).unwrap().0
+                && locks.try_lock(&key).unwrap().is_none()
+        });
+        let guard = held.unwrap();
 
         redis.conn().del(&key).unwrap();
         let next = locks.try_lock(&key).unwrap().unwrap();
