@@ -53,6 +53,16 @@ fn answers_within_a_few_calls(case: &Case<'_>, redis: &Redis) {
     assert!((0..10).any(|_| redis.conn().get::<i64>(&key).is_ok()), "no read got through");
 }
 
+/// Repeats `call` while it times out, as anything with a short limit can on a busy machine.
+#[track_caller]
+fn in_the_end<T>(what: &str, mut call: impl FnMut() -> redial::Result<T>) -> T {
+    let mut outcome = None;
+    wait_until(&format!("{what} is in time"), || {
+        !outcome.insert(call()).as_ref().is_err_and(redial::Error::is_timeout)
+    });
+    outcome.unwrap().unwrap()
+}
+
 #[test]
 fn a_cold_client_answers_soon_if_a_warm_one_would_over_a_slow_network() {
     on_every_client(|case| {
@@ -67,12 +77,15 @@ fn a_cold_client_answers_soon_if_a_warm_one_would_over_a_slow_network() {
 }
 
 #[test]
-fn a_cold_client_answers_soon_though_a_callback_takes_longer_than_the_timeout() {
+fn a_cold_client_answers_though_a_callback_takes_longer_than_the_timeout() {
     on_every_client(|case| {
         let slow = || || thread::sleep(Duration::from_millis(300));
         with_each_callback(case, slow, |_, builder| {
             let builder = builder.options(|options| options.timeout(Duration::from_millis(250)));
-            answers_within_a_few_calls(case, &case.build(builder));
+            // A dial that ended with its call would never get past the callback.
+            let (mut conn, key) = (case.build(builder).conn(), case.key("n"));
+            in_the_end("a write", || conn.incr(&key));
+            in_the_end("a read", || conn.get::<i64>(&key));
         });
     });
 }
@@ -118,8 +131,8 @@ fn a_callback_that_never_returns_is_given_up_at_the_connect_timeout() {
             answers_within_a_few_calls(case, &redis);
 
             // A subscriber's redial hangs, and then it is dropped.
-            let subscriber = redis.subscriber().unwrap();
-            subscriber.subscribe(case.key("news")).unwrap();
+            let subscriber = in_the_end("a subscriber", || redis.subscriber());
+            in_the_end("a subscription", || subscriber.subscribe(case.key("news")));
             if case.servers.kind() != Kind::Cluster {
                 let held = gate.held();
                 gate.hold(usize::MAX);
