@@ -270,6 +270,16 @@ pub fn cache_over(redis: &Redis) -> Cache {
     Cache::builder(redis).max_silence(PATIENCE).build().unwrap()
 }
 
+/// Repeats `call` while it times out, as anything with a short limit can on a busy machine.
+#[track_caller]
+pub fn in_the_end<T>(what: &str, mut call: impl FnMut() -> redial::Result<T>) -> T {
+    let mut outcome = None;
+    wait_until(&format!("{what} is in time"), || {
+        !outcome.insert(call()).as_ref().is_err_and(redial::Error::is_timeout)
+    });
+    outcome.unwrap().unwrap()
+}
+
 pub fn port_of(address: &Address) -> u16 {
     address.to_string().rsplit_once(':').unwrap().1.parse().unwrap()
 }

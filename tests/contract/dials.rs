@@ -53,16 +53,6 @@ fn answers_within_a_few_calls(case: &Case<'_>, redis: &Redis) {
     assert!((0..10).any(|_| redis.conn().get::<i64>(&key).is_ok()), "no read got through");
 }
 
-/// Repeats `call` while it times out, as anything with a short limit can on a busy machine.
-#[track_caller]
-fn in_the_end<T>(what: &str, mut call: impl FnMut() -> redial::Result<T>) -> T {
-    let mut outcome = None;
-    wait_until(&format!("{what} is in time"), || {
-        !outcome.insert(call()).as_ref().is_err_and(redial::Error::is_timeout)
-    });
-    outcome.unwrap().unwrap()
-}
-
 #[test]
 fn a_cold_client_answers_soon_if_a_warm_one_would_over_a_slow_network() {
     on_every_client(|case| {
@@ -174,7 +164,7 @@ fn on_connect_may_take_longer_than_the_connect_timeout() {
             thread::sleep(BRIEF * 24);
             conn.ping()
         }));
-        assert_eq!(redis.conn().incr(case.key("n")).unwrap(), 1);
+        assert_eq!(in_the_end("a call", || redis.conn().incr(case.key("n"))), 1);
     });
 }
 

@@ -194,8 +194,10 @@ fn a_hang_up_between_calls_costs_no_error() {
         for count in 1..=3 {
             assert_eq!(conn.incr(&key).unwrap(), count);
             assert_eq!(conn.get(&key).unwrap(), Some(count));
+            // A refresh of the slots may dial anew at any time.
+            let used = case.connections();
             case.hang_up();
-            wait_until("it has hung up", || case.connections().is_empty());
+            wait_until("it has hung up", || !case.connections().iter().any(|id| used.contains(id)));
         }
     });
 }

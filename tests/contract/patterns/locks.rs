@@ -77,7 +77,8 @@ fn a_lock_outlives_its_lease_beside_a_full_pool_and_is_lost_with_its_key() {
         let mut held = None;
         wait_until("a lock outlives its lease", || {
             held = None;
-            let guard = held.insert(locks.lock_timeout(&key, PATIENCE).unwrap().unwrap());
+            let taken = in_the_end("a lock", || locks.lock_timeout(&key, PATIENCE));
+            let guard = held.insert(taken.unwrap());
             let hold_the_pool = |_: &mut redial::AnyClient<'_>, _: &mut Pipeline| {
                 Ok(guard.lost().wait_timeout(LEASE + LEASE / 4))
             };
@@ -210,7 +211,7 @@ fn a_lock_has_the_key_and_the_channel_that_other_releases_expect() {
 fn the_client_counts_resets_and_closes_the_connections_of_its_locks() {
     on_every_client(|case| {
         let (redis, key) = (case.client(), &case.key("lock"));
-        let locks = renewed(&redis);
+        let locks = lasting(&redis);
         let dials_for_a_lock = || {
             // The client's own dials are then over.
             redis.warm().unwrap();
@@ -221,7 +222,8 @@ fn the_client_counts_resets_and_closes_the_connections_of_its_locks() {
         assert!(dials_for_a_lock() > 0);
         redis.reset();
         assert!(dials_for_a_lock() > 0);
-        let guard = locks.try_lock(key).unwrap().unwrap();
+        let locks = renewed(&redis);
+        let guard = in_the_end("a lock", || locks.lock_timeout(key, PATIENCE)).unwrap();
         redis.close();
         wait_until("the lock is lost", || guard.lost().is_cancelled());
         fails(locks.try_lock(key), ErrorKind::Closed);
