@@ -246,11 +246,17 @@ fn mapped_addresses_are_dialed_and_a_lost_reply_repeats_only_a_read() {
         proxy.arm(Fault::Cut, Direction::ToClient, 0);
         assert!(fails(conn.run(&atomic), ErrorKind::Io).outcome_unknown());
         assert_eq!(conn.get(&key).unwrap(), Some(2));
+        // A cut starts a refresh of the slots, which can take the next cut in the call's place.
+        let (mut calls, mut outcome) = (2, Ok(0));
+        wait_until("the call's reply is lost", || {
+            proxy.arm(Fault::Cut, Direction::ToClient, 0);
+            (calls, outcome) = (calls + 1, conn.incr(&key));
+            outcome.is_err()
+        });
+        assert!(fails(outcome, ErrorKind::Io).outcome_unknown());
+        assert_eq!(conn.get(&key).unwrap(), Some(calls));
         proxy.arm(Fault::Cut, Direction::ToClient, 0);
-        assert!(fails(conn.incr(&key), ErrorKind::Io).outcome_unknown());
-        assert_eq!(conn.get(&key).unwrap(), Some(3));
-        proxy.arm(Fault::Cut, Direction::ToClient, 0);
-        assert_eq!(conn.get(&key).unwrap(), Some(3));
+        assert_eq!(conn.get(&key).unwrap(), Some(calls));
     });
 }
 
