@@ -82,8 +82,10 @@ fn a_lock_outlives_its_lease_beside_a_full_pool_and_is_lost_with_its_key() {
             let hold_the_pool = |_: &mut redial::AnyClient<'_>, _: &mut Pipeline| {
                 Ok(guard.lost().wait_timeout(LEASE + LEASE / 4))
             };
-            !redis.conn().transaction(case.key("other"), hold_the_pool).unwrap().0
-                && locks.try_lock(&key).unwrap().is_none()
+            let was_lost = redis.conn().transaction(case.key("other"), hold_the_pool).unwrap().0;
+            let was_free = locks.try_lock(&key).unwrap().is_some();
+            assert!(!was_free || guard.lost().is_cancelled(), "the lock had two holders");
+            !was_lost && !was_free
         });
         let guard = held.unwrap();
 
